@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(nettensors VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A tensor allocator that maps remote models as plain pointers")
+
+option(NT_BUILD_TESTS "Build the tests and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(NT_WERROR "Treat warnings as errors" OFF)
+set(NT_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Targets.cmake)
+
+# Each folder adds its sources to nt_core, and uses only the folders before it.
+foreach(folder common cache/origin cache allocator model frontends/cli examples)
+    nt_add_folder(${folder})
+endforeach()
+
+if(NT_BUILD_TESTS)
+    enable_testing()
+    include(cmake/Testing.cmake)
+    foreach(folder tests/support tests/common tests/cache/origin tests/cache tests/allocator
+                   tests/model tests/frontends bench/origin bench/cache bench/allocator)
+        nt_add_folder(${folder})
+    endforeach()
+endif()
+
+include(cmake/Install.cmake)

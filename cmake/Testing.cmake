@@ -1,0 +1,39 @@
+# How tests and benchmarks are built. They link the core's objects, so they can reach inside it.
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(nt_core_static STATIC)
+target_link_libraries(nt_core_static PUBLIC nt_core)
+add_dependencies(nt_core_static nt_modules)
+
+# The core looks for its modules beside itself, which here is beside the test program.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+file(CREATE_LINK ../lib/nettensors ${PROJECT_BINARY_DIR}/testbin/nettensors SYMBOLIC)
+
+# nt_add_program(NAME SOURCE...) builds testbin/NAME.
+function(nt_add_program name)
+    add_executable(${name} ${ARGN})
+    target_link_libraries(${name} PRIVATE nt_core_static)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+endfunction()
+
+# nt_register_test(NAME PROGRAM [VARIABLE=VALUE...]). Exit status 77 means "skipped".
+function(nt_register_test name program)
+    add_test(NAME ${name} COMMAND ${program})
+    set(environment TSAN_OPTIONS=die_after_fork=0:halt_on_error=1 ${ARGN})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+                                            ENVIRONMENT "${environment}")
+endfunction()
+
+# nt_add_test(NAME [BOTH_BACK_ENDS] [SOURCES file...] [LIBRARIES target...]) builds test_NAME.c.
+function(nt_add_test name)
+    cmake_parse_arguments(arg "BOTH_BACK_ENDS" "" "SOURCES;LIBRARIES" ${ARGN})
+    nt_add_program(test_${name} test_${name}.c ${arg_SOURCES})
+    target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} PkgConfig::CMOCKA)
+    if(arg_BOTH_BACK_ENDS)
+        nt_register_test(${name}.uffd test_${name} NT_FAULTS=uffd)
+        nt_register_test(${name}.signal test_${name} NT_FAULTS=signal)
+    else()
+        nt_register_test(${name} test_${name})
+    endif()
+endfunction()

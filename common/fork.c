@@ -1,0 +1,42 @@
+#include "common/fork.h"
+
+#include <assert.h>
+
+static const nt_fork_hooks *hooks_by_rank[NT_RANK_COUNT];
+
+static void prepare(void)
+{
+    for (unsigned rank = 0; rank < NT_RANK_COUNT; rank++) {
+        if (hooks_by_rank[rank] && hooks_by_rank[rank]->prepare)
+            hooks_by_rank[rank]->prepare();
+    }
+}
+
+static void parent(void)
+{
+    for (unsigned rank = NT_RANK_COUNT; rank-- > 0;) {
+        if (hooks_by_rank[rank] && hooks_by_rank[rank]->parent)
+            hooks_by_rank[rank]->parent();
+    }
+}
+
+static void child(void)
+{
+    for (unsigned rank = NT_RANK_COUNT; rank-- > 0;) {
+        if (hooks_by_rank[rank] && hooks_by_rank[rank]->child)
+            hooks_by_rank[rank]->child();
+    }
+    for (unsigned rank = NT_RANK_COUNT; rank-- > 0;) {
+        if (hooks_by_rank[rank] && hooks_by_rank[rank]->resume)
+            hooks_by_rank[rank]->resume();
+    }
+}
+
+void nt_fork_register(unsigned rank, const nt_fork_hooks *hooks)
+{
+    static bool installed;
+    assert(rank < NT_RANK_COUNT && !hooks_by_rank[rank]);
+    hooks_by_rank[rank] = hooks;
+    if (!installed)
+        installed = pthread_atfork(prepare, parent, child) == 0;
+}

@@ -1,0 +1,42 @@
+/* Mutexes with ranks. A thread takes locks in rising rank only; builds with assertions check it.
+ *
+ * No lock may be held while touching memory that a user gave us: it may be remote, and serving its
+ * fault may need that lock. */
+#ifndef NT_COMMON_LOCK_H
+#define NT_COMMON_LOCK_H
+
+#include <pthread.h>
+
+#include "common/util.h"
+
+/* Also the order in which fork takes them. A layer with several locks counts up from its rank. */
+typedef enum nt_rank {
+    NT_RANK_INIT = 0,       /* nt_init and nt_shutdown */
+    NT_RANK_DEVICE = 2,     /* allocator locks that may be held across a call into the cache */
+    NT_RANK_SERVICE = 10,   /* starting and stopping the cache's threads */
+    NT_RANK_PAGER = 12,     /* the pager, while it is awake */
+    NT_RANK_NET = 14,       /* the network thread */
+    NT_RANK_JANITOR = 20,   /* the janitor's queue */
+    NT_RANK_ALLOCATOR = 24, /* allocator locks that a budget's reclaimer may take */
+    NT_RANK_LEAF = 48,      /* nothing is taken under these */
+    NT_RANK_COUNT = 64
+} nt_rank;
+
+typedef struct nt_lock {
+    pthread_mutex_t mutex;
+    unsigned rank;
+} nt_lock;
+
+#define NT_LOCK_INIT(rank)                                                                         \
+    {                                                                                              \
+        PTHREAD_MUTEX_INITIALIZER, (rank)                                                          \
+    }
+
+void nt_lock_init(nt_lock *lock, unsigned rank);
+void nt_lock_take(nt_lock *lock);
+void nt_lock_drop(nt_lock *lock);
+
+/* Waits on `cond` until nt_now_ms() reaches `deadline_ms` (or NT_NEVER). False if it has. */
+bool nt_lock_wait(nt_lock *lock, pthread_cond_t *cond, uint64_t deadline_ms);
+
+#endif

@@ -1,0 +1,50 @@
+#include "common/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/options.h"
+#include "common/text.h"
+
+static _Thread_local nt_log_sink *thread_sink;
+
+void nt_log_write(const char *line, size_t length)
+{
+    while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
+        continue;
+}
+
+void nt_log_set_sink(nt_log_sink *sink)
+{
+    thread_sink = sink;
+}
+
+nt_log_sink *nt_log_get_sink(void)
+{
+    return thread_sink ? thread_sink : nt_log_write;
+}
+
+void nt_log(nt_log_level level, const char *format, ...)
+{
+    const nt_option_value *option = nt_option(NT_OPT_LOG);
+    if (level > (option->text ? option->number : NT_LOG_WARN))
+        return;
+
+    int saved_errno = errno;
+    char raw[NT_ERROR_BYTES + 512];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+
+    char line[sizeof raw] = "nettensors: ";
+    size_t length = strlen(line);
+    nt_text_escape(line + length, sizeof line - length, raw);
+    length = strlen(line);
+    line[length] = '\n';
+    nt_log_get_sink()(line, length + 1);
+    errno = saved_errno;
+}
