@@ -1,0 +1,91 @@
+#include "bench/origin/content.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bench/origin/request.h"
+#include "tests/support/pattern.h"
+
+static bool open_synthetic(content *self, const settings *rules, const char *numbers)
+{
+    static const time_t start_of_2020 = 1577836800;
+    char *end = NULL;
+    self->size = strtoull(numbers, &end, 10);
+    if (*end != '/')
+        return false;
+    self->seed = strtoull(end + 1, &end, 10) + rules->version;
+    self->modified = start_of_2020 + (time_t)rules->version;
+    snprintf(self->tag, sizeof self->tag, "%" PRIx64 "-%" PRIx64, self->size, self->seed);
+    return *end == '/' || *end == '\0';
+}
+
+static bool open_file(content *self, const settings *rules, const char *encoded_path)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", rules->root, encoded_path);
+    char *below_root = path + strlen(rules->root);
+    percent_decode(below_root);
+    if (!rules->root[0] || strstr(below_root, "/../"))
+        return false;
+
+    struct stat about;
+    self->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (self->fd < 0 || fstat(self->fd, &about) < 0 || !S_ISREG(about.st_mode)) {
+        content_close(self);
+        return false;
+    }
+    self->size = (uint64_t)about.st_size;
+    self->modified = about.st_mtim.tv_sec;
+    snprintf(self->tag, sizeof self->tag, "%" PRIx64 "-%lx.%lx", (uint64_t)about.st_ino,
+             about.st_mtim.tv_sec, about.st_mtim.tv_nsec);
+    return true;
+}
+
+bool content_open(content *self, const settings *rules, const char *encoded_path)
+{
+    static const char synthetic[] = "/synthetic/";
+    *self = (content){.fd = -1};
+    if (strncmp(encoded_path, synthetic, strlen(synthetic)) == 0)
+        return open_synthetic(self, rules, encoded_path + strlen(synthetic));
+    return open_file(self, rules, encoded_path);
+}
+
+void content_close(content *self)
+{
+    if (self->fd >= 0)
+        close(self->fd);
+    self->fd = -1;
+}
+
+static size_t send_synthetic(const content *self, int socket, uint64_t offset, size_t length)
+{
+    _Alignas(64) unsigned char buffer[CONTENT_STEP_BYTES];
+    nt_pattern_fill(buffer, self->seed, offset, length);
+    return send_bytes(socket, buffer, length, 0);
+}
+
+static size_t send_file(const content *self, int socket, uint64_t offset, size_t length)
+{
+    off_t at = (off_t)offset;
+    off_t end = at + (off_t)length;
+    while (at < end && sendfile(socket, self->fd, &at, (size_t)(end - at)) > 0)
+        continue;
+    return (size_t)at - offset;
+}
+
+bool content_send(const content *self, int socket, uint64_t offset, size_t length)
+{
+    /* Counted first, so that a client never holds bytes that the counter lacks. */
+    counted.bytes += length;
+    size_t sent = (self->fd < 0 ? send_synthetic : send_file)(self, socket, offset, length);
+    uint64_t seen = counted.bytes;
+    while (!atomic_compare_exchange_weak(&counted.bytes, &seen, nt_less(seen, length - sent)))
+        continue;
+    return sent == length;
+}
