@@ -1,0 +1,21 @@
+/* Memory for many small things that are all freed together. All zero is an empty arena. */
+#ifndef NT_MODEL_FORMATS_ARENA_H
+#define NT_MODEL_FORMATS_ARENA_H
+
+#include "common/error.h"
+
+typedef struct nt_arena {
+    struct nt_arena_chunk *chunks; /* the one being filled comes first */
+} nt_arena;
+
+/* Aligned to 8 bytes. Each returns NULL, with the error set, if there is no memory. */
+void *nt_arena_take(nt_arena *arena, size_t bytes);
+char *nt_arena_text(nt_arena *arena, const void *text, size_t length); /* adds the NUL */
+
+void nt_arena_free(nt_arena *arena);
+
+/* Makes room in a malloc'ed array, which holds `count` items and has only ever been grown by this,
+ * for one more. Returns the array; or NULL, with the error set and `items` still valid. */
+void *nt_array_grow(void *items, size_t count, size_t item_bytes);
+
+#endif

@@ -1,0 +1,19 @@
+/* What we refuse to parse, so that a hostile file costs bounded memory and time. Each is well above
+ * what real models have. docs/models.md states them. */
+#ifndef NT_MODEL_FORMATS_BOUNDS_H
+#define NT_MODEL_FORMATS_BOUNDS_H
+
+enum {
+    NT_MOST_HEADER_BYTES = 100000000, /* of one file, or one index; safetensors' own limit */
+    NT_MOST_NPY_HEADER_BYTES = 1 << 20,
+    NT_MOST_MODEL_HEADER_BYTES = 512 << 20, /* of all of a model's files together */
+    NT_MOST_FILES = 4096,
+    NT_MOST_TENSORS = 1000000,
+    NT_MOST_RANK = 32,
+    NT_MOST_NAME_BYTES = 4096, /* of a tensor, a key or a shard */
+    NT_MOST_METADATA_KEYS = 65536,
+    NT_MOST_NESTING = 16,                /* of GGUF's arrays and npy's records */
+    NT_MOST_JSON_VALUE_BYTES = 256 << 10 /* of anything but a string, or the lists that we walk */
+};
+
+#endif

@@ -1,0 +1,18 @@
+/* The element types of the three formats, under one set of names. */
+#ifndef NT_MODEL_FORMATS_DTYPE_H
+#define NT_MODEL_FORMATS_DTYPE_H
+
+#include "common/util.h"
+
+typedef struct nt_dtype {
+    const char *name;
+    uint32_t block_elements;
+    uint32_t block_bytes;
+} nt_dtype;
+
+/* Each returns NULL for a type that it does not know. */
+const nt_dtype *nt_dtype_of_safetensors(const char *name);
+const nt_dtype *nt_dtype_of_ggml(uint64_t number);
+const nt_dtype *nt_dtype_of_numpy(char kind, uint64_t item_bytes);
+
+#endif

@@ -1,0 +1,144 @@
+#include "model/formats/header.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void nt_header_free(nt_header *header)
+{
+    free(header->tensors);
+    free(header->metadata);
+    free(header->placements);
+    nt_arena_free(&header->arena);
+    *header = (nt_header){0};
+}
+
+const nt_value *nt_header_find(const nt_header *header, const char *key)
+{
+    for (size_t i = 0; i < header->metadata_count; i++) {
+        if (!strcmp(header->metadata[i].key, key))
+            return &header->metadata[i].value;
+    }
+    return NULL;
+}
+
+nt_status nt_fail_cut_short(const char *what, uint64_t needed_bytes, uint64_t file_bytes)
+{
+    return nt_fail(NT_ERR_FORMAT,
+                   "it is truncated, as by an incomplete upload or download: it has %" PRIu64
+                   " bytes, and needs at least %" PRIu64 " for its %s",
+                   file_bytes, needed_bytes, what);
+}
+
+nt_status nt_fail_limit(const char *what, uint64_t most)
+{
+    return nt_fail(NT_ERR_FORMAT, "it is past the limit of %" PRIu64 " %s", most, what);
+}
+
+nt_status nt_fail_rank(const char *name)
+{
+    return nt_fail(NT_ERR_FORMAT, "tensor '%.200s' is past the limit of %d dimensions", name,
+                   NT_MOST_RANK);
+}
+
+nt_status nt_header_keep_name(nt_header *header, const char *what, const void *text,
+                              uint64_t length, const char **name)
+{
+    if (length > NT_MOST_NAME_BYTES)
+        return nt_fail(NT_ERR_FORMAT, "a %s is past the limit of %d bytes", what,
+                       NT_MOST_NAME_BYTES);
+    if (memchr(text, '\0', length))
+        return nt_fail(NT_ERR_FORMAT, "a %s holds a NUL, after '%.200s'", what, (const char *)text);
+    *name = nt_arena_text(&header->arena, text, length);
+    return *name ? NT_OK : nt_failure();
+}
+
+/* An empty tensor's other dimensions must multiply too, so that a user's strides cannot wrap. */
+static nt_status measure(nt_tensor *tensor)
+{
+    int64_t elements = 1;
+    int64_t bytes = 0;
+    bool empty = false;
+    bool overflow = false;
+    for (size_t i = 0; i < tensor->rank; i++) {
+        empty |= tensor->shape[i] == 0;
+        overflow |= __builtin_mul_overflow(elements, nt_max(tensor->shape[i], 1), &elements);
+    }
+    if (overflow ||
+        __builtin_mul_overflow(elements / tensor->block_elements, tensor->block_bytes, &bytes))
+        return nt_fail(NT_ERR_FORMAT,
+                       "tensor '%.200s' has a shape so large that its size overflows",
+                       tensor->name);
+    if (!empty && elements % tensor->block_elements)
+        return nt_fail(NT_ERR_FORMAT,
+                       "tensor '%.200s' has %" PRId64 " elements, but %s packs them by %" PRIu32,
+                       tensor->name, elements, tensor->dtype, tensor->block_elements);
+    tensor->bytes = empty ? 0 : (size_t)bytes;
+    return NT_OK;
+}
+
+nt_status nt_header_add_tensor(nt_header *header, const char *name, const nt_dtype *dtype,
+                               const uint64_t *shape, size_t rank, nt_tensor **added)
+{
+    if (header->tensor_count == NT_MOST_TENSORS)
+        return nt_fail_limit("tensors", NT_MOST_TENSORS);
+    nt_tensor *tensors = nt_array_grow(header->tensors, header->tensor_count, sizeof *tensors);
+    if (!tensors)
+        return nt_failure();
+    header->tensors = tensors;
+
+    uint64_t *kept_shape = nt_arena_take(&header->arena, rank * sizeof *shape);
+    if (!kept_shape)
+        return nt_failure();
+    memcpy(kept_shape, shape, rank * sizeof *shape);
+    *added = &tensors[header->tensor_count++];
+    **added = (nt_tensor){.name = name,
+                          .dtype = dtype->name,
+                          .block_elements = dtype->block_elements,
+                          .block_bytes = dtype->block_bytes,
+                          .rank = rank,
+                          .shape = kept_shape};
+    return measure(*added);
+}
+
+nt_status nt_header_add_metadata(nt_header *header, const char *key, nt_value value)
+{
+    if (header->metadata_count == NT_MOST_METADATA_KEYS)
+        return nt_fail_limit("metadata keys", NT_MOST_METADATA_KEYS);
+    nt_metadata *all = nt_array_grow(header->metadata, header->metadata_count, sizeof *all);
+    if (!all)
+        return nt_failure();
+    header->metadata = all;
+    all[header->metadata_count++] = (nt_metadata){key, value};
+    return NT_OK;
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const nt_tensor *a = left;
+    const nt_tensor *b = right;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    if (a->bytes != b->bytes)
+        return a->bytes < b->bytes ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+nt_status nt_header_place_tensors(nt_header *header, uint64_t data_offset, uint64_t file_bytes)
+{
+    uint64_t last_end = 0;
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        nt_tensor *tensor = &header->tensors[i];
+        uint64_t end = 0;
+        if (__builtin_add_overflow(tensor->offset, data_offset, &tensor->offset) ||
+            __builtin_add_overflow(tensor->offset, tensor->bytes, &end))
+            return nt_fail(NT_ERR_FORMAT, "tensor '%.200s' has an offset that overflows",
+                           tensor->name);
+        last_end = nt_max(last_end, end);
+    }
+    if (last_end > file_bytes)
+        return nt_fail_cut_short("tensors", last_end, file_bytes);
+    if (header->tensor_count)
+        qsort(header->tensors, header->tensor_count, sizeof *header->tensors, by_place);
+    return NT_OK;
+}

@@ -1,0 +1,83 @@
+/* Fuzzes the parser of FUZZED_FORMAT, and the sniffing before it. Beyond not crashing, a table must
+ * be sound, and feeding the file in pieces must end as feeding it whole does. */
+#include <string.h>
+
+#include "model/formats/formats.h"
+#include "tests/model/fuzz/fuzz.h"
+
+static void check_value(nt_value value) /* NOLINT(misc-no-recursion) */
+{
+    REQUIRE(value.kind >= NT_VALUE_TEXT && value.kind <= NT_VALUE_ARRAY);
+    if (value.kind == NT_VALUE_TEXT)
+        REQUIRE(value.as.text[value.length] == '\0');
+    for (nt_value item; nt_value_next(&value, &item);)
+        check_value(item);
+}
+
+static void check_tensor(const nt_tensor *tensor, uint64_t file_bytes)
+{
+    REQUIRE(strlen(tensor->name) <= NT_MOST_NAME_BYTES && tensor->dtype[0]);
+    REQUIRE(tensor->offset <= file_bytes && tensor->bytes <= file_bytes - tensor->offset);
+    REQUIRE(tensor->rank <= NT_MOST_RANK);
+    long double elements = 1;
+    for (size_t i = 0; i < tensor->rank; i++)
+        elements *= (long double)tensor->shape[i];
+    REQUIRE(elements * tensor->block_bytes == (long double)tensor->bytes * tensor->block_elements);
+}
+
+static void check_shard_name(const char *name)
+{
+    char framed[NT_MOST_NAME_BYTES + 3];
+    snprintf(framed, sizeof framed, "/%s/", name);
+    REQUIRE(!strstr(framed, "//") && !strstr(framed, "/../") && !strpbrk(framed, "\\\r\n"));
+}
+
+static void check_table(const nt_header *header, uint64_t file_bytes)
+{
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        check_tensor(&header->tensors[i], file_bytes);
+        REQUIRE(i == 0 || header->tensors[i - 1].offset <= header->tensors[i].offset);
+    }
+    for (size_t i = 0; i < header->metadata_count; i++)
+        check_value(header->metadata[i].value);
+    for (size_t i = 0; i < header->placement_count; i++)
+        check_shard_name(header->placements[i].shard);
+}
+
+/* Each piece is a copy of its own, so that ASan sees a read past it, or a pointer kept into it. */
+static nt_status parse_in_pieces(const nt_input *whole, nt_header *header)
+{
+    for (nt_input piece = {NULL, 0, whole->file_bytes, whole->name};;) {
+        uint8_t *copy = malloc(nt_max(piece.length, 1));
+        REQUIRE(copy);
+        piece.bytes = memcpy(copy, whole->bytes, piece.length);
+        nt_status status = nt_header_parse(&piece, header);
+        free(copy);
+        if (status != NT_OK || !header->wanted_bytes)
+            return status;
+        REQUIRE(header->wanted_bytes > piece.length && header->wanted_bytes <= whole->length);
+        piece.length = nt_clamp(piece.length * 3 / 2, header->wanted_bytes, whole->length);
+        nt_header_free(header);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    nt_input input = {data, size, size, "fuzz.npy"};
+    nt_header whole = {0};
+    nt_header pieces = {0};
+    if (nt_sniff(&input, &whole) != NT_OK || whole.format != FUZZED_FORMAT)
+        return 0;
+
+    nt_status status = nt_header_parse(&input, &whole);
+    REQUIRE((status == NT_OK || status == NT_ERR_FORMAT) && !whole.wanted_bytes);
+    REQUIRE(parse_in_pieces(&input, &pieces) == status);
+    if (status == NT_OK) {
+        REQUIRE(pieces.tensor_count == whole.tensor_count);
+        REQUIRE(pieces.metadata_count == whole.metadata_count);
+        check_table(&pieces, size);
+    }
+    nt_header_free(&whole);
+    nt_header_free(&pieces);
+    return 0;
+}
