@@ -1,0 +1,325 @@
+#include "allocator/host.h"
+
+#include <errno.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "allocator/pressure.h"
+#include "allocator/upkeep.h"
+#include "common/budget.h"
+#include "common/options.h"
+#include "common/os.h"
+
+#define HUGE_PAGE_BYTES (2 * NT_MIB)
+#define CREDIT_BYTES (64 * NT_KIB) /* what a thread takes ahead for its small blocks */
+#define SHELF_CHUNK_BYTES NT_MIB   /* the largest chunk that a thread keeps to itself */
+
+static nt_lock pool_lock = NT_LOCK_INIT(NT_RANK_HOST_POOL);
+static nt_pool pool;
+
+/* Set by nt_host_configure, while nothing else runs. */
+static size_t page_bytes;
+static size_t small_below_bytes;
+static size_t shelf_chunk_bytes;
+
+NT_HOLD_ACROSS_FORK(pool_lock, nt_transit_forget)
+
+/* ---- The provider: address space that the kernel fills on first touch */
+
+static void release_segment(nt_pool *unused, const nt_extent *extent)
+{
+    (void)unused;
+    munmap(extent->base, extent->bytes);
+    nt_warmth_free(extent->warmth);
+}
+
+static bool purge_pages(void *base, size_t bytes)
+{
+    if (madvise(base, bytes, MADV_DONTNEED) < 0) /* the program has locked them */
+        return false;
+    nt_host_give(bytes);
+    return true;
+}
+
+static const nt_provider provider = {release_segment, nt_host_try_take, purge_pages,
+                                     NT_STAT_CHUNK_CACHED_BYTES};
+
+/* One large segment fragments least, unless address space itself is rationed. */
+static size_t usual_segment_bytes(void)
+{
+    struct rlimit space = {0};
+    struct rlimit data = {0};
+    char overcommit[4];
+    if (getrlimit(RLIMIT_AS, &space) < 0 || space.rlim_cur != RLIM_INFINITY ||
+        getrlimit(RLIMIT_DATA, &data) < 0 || data.rlim_cur != RLIM_INFINITY ||
+        (nt_read_small_file("/proc/sys/vm/overcommit_memory", overcommit, sizeof overcommit) &&
+         overcommit[0] == '2'))
+        return 32 * NT_MIB;
+    return 2 * nt_min(nt_host_limit_bytes(), 8 * NT_GIB);
+}
+
+static char *map_aligned(size_t bytes, size_t alignment)
+{
+    char *wide = mmap(NULL, bytes + alignment, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (wide == MAP_FAILED)
+        return NULL;
+    size_t skip = -(uintptr_t)wide & (alignment - 1);
+    if (skip > 0)
+        munmap(wide, skip);
+    munmap(wide + skip + bytes, alignment - skip);
+    return wide + skip;
+}
+
+static nt_status add_segment(size_t least_bytes)
+{
+    /* A touch brings in a whole huge page, so that is what must be counted: too coarse for a small
+     * limit. With larger base pages, huge ones are 32 MiB or more: too coarse for any. */
+    bool is_huge = nt_option(NT_OPT_HUGE_PAGES)->number && page_bytes == 4 * NT_KIB &&
+                   nt_host_limit_bytes() >= 256 * NT_MIB;
+    size_t granule_bytes = is_huge ? HUGE_PAGE_BYTES : nt_max(page_bytes, 64 * NT_KIB);
+    nt_extent extent = {.bytes = nt_max(least_bytes, usual_segment_bytes())};
+    for (;; extent.bytes = least_bytes) {
+        extent.bytes = nt_round_up(extent.bytes, granule_bytes);
+        extent.base = map_aligned(extent.bytes, granule_bytes);
+        if (extent.base)
+            break;
+        if (extent.bytes < least_bytes + granule_bytes)
+            return nt_fail_errno(errno, "cannot map %s of host memory", NT_SIZE(least_bytes));
+    }
+    (void)madvise(extent.base, extent.bytes, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    extent.warmth = nt_warmth_new(extent.bytes, granule_bytes);
+    if (extent.warmth && nt_pool_add(&pool, &extent, 0, NULL) == NT_OK)
+        return NT_OK;
+    munmap(extent.base, extent.bytes);
+    if (extent.warmth)
+        nt_warmth_free(extent.warmth);
+    return nt_failure();
+}
+
+/* ---- Each thread's shelf: the last chunk that it freed of a few sizes */
+
+static size_t slot_of(size_t bytes)
+{
+    return (bytes * 0x9e3779b97f4a7c15 >> 32) % NT_SHELF_SLOTS;
+}
+
+static nt_chunk *take_from_shelf(nt_thread *self, size_t bytes)
+{
+    size_t slot = slot_of(bytes);
+    return NT_LOAD(self->shelf_bytes[slot]) == bytes ? atomic_exchange(&self->shelf[slot], NULL)
+                                                     : NULL;
+}
+
+/* Returns the chunk that had to make way, if any. */
+static nt_chunk *put_on_shelf(nt_thread *self, nt_chunk *chunk)
+{
+    size_t slot = slot_of(chunk->bytes);
+    NT_STORE(self->shelf_bytes[slot], chunk->bytes);
+    return atomic_exchange(&self->shelf[slot], chunk);
+}
+
+static void clear_shelf(nt_thread *thread)
+{
+    for (size_t slot = 0; slot < NT_SHELF_SLOTS; slot++) {
+        nt_chunk *chunk = thread->shelf[slot] ? atomic_exchange(&thread->shelf[slot], NULL) : NULL;
+        if (chunk)
+            nt_pool_give(chunk);
+    }
+}
+
+static void clear_shelves(void)
+{
+    nt_transit_begin();
+    for (nt_thread *thread = nt_thread_newest(); thread; thread = thread->older)
+        clear_shelf(thread);
+    nt_transit_end();
+}
+
+static uint64_t shelved_bytes(nt_stat_id unused)
+{
+    (void)unused;
+    uint64_t bytes = 0;
+    for (nt_thread *thread = nt_thread_newest(); thread; thread = thread->older) {
+        for (size_t slot = 0; slot < NT_SHELF_SLOTS; slot++)
+            bytes += thread->shelf[slot] ? thread->shelf_bytes[slot] : 0;
+    }
+    return bytes;
+}
+
+/* ---- Chunks */
+
+/* A miss is a chunk with any part that the kernel has yet to fill. */
+static nt_chunk *take_uncached(nt_take *take, nt_relief *relief)
+{
+    take->only_cached = false;
+    for (;;) {
+        nt_chunk *chunk = nt_pool_take(&pool, take);
+        if (chunk)
+            return chunk;
+        if (take->cold_bytes == 0 ? add_segment(take->bytes + take->alignment) != NT_OK
+                                  : !relief || nt_relieve_host(relief, take->cold_bytes) != NT_OK)
+            return NULL;
+    }
+}
+
+nt_chunk *nt_host_try_chunk(size_t bytes)
+{
+    return take_uncached(&(nt_take){.bytes = nt_round_up(bytes, page_bytes)}, NULL);
+}
+
+/* Takes more than are cached, so that some are new, and has the kernel fill them. */
+static void prepare(nt_pool *unused, size_t bytes, size_t count)
+{
+    (void)unused;
+    nt_chunk *chunks[NT_MOST_PREPARED];
+    size_t taken = 0;
+    while (taken < count && (chunks[taken] = nt_host_try_chunk(bytes))) {
+        for (size_t at = 0; at < bytes; at += page_bytes)
+            ((volatile char *)chunks[taken]->base)[at] = 0;
+        taken++;
+    }
+    nt_stats_add(NT_STAT_CHUNK_PREPARED, taken);
+    while (taken > 0)
+        nt_pool_give(chunks[--taken]);
+}
+
+static nt_chunk *take_after_miss(nt_thread *self, nt_take *take)
+{
+    nt_relief relief = {.asked_bytes = take->bytes};
+    clear_shelf(self); /* what lies there may keep free neighbours apart */
+    nt_chunk *chunk = take_uncached(take, &relief);
+    if (chunk && take->cold_bytes > 0)
+        nt_upkeep_note_miss(&pool, take->bytes, prepare);
+    return chunk;
+}
+
+nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, size_t *used_bytes)
+{
+    nt_take take = {.bytes = (nt_max(bytes, 1) + page_bytes - 1) & -page_bytes,
+                    .alignment = alignment > page_bytes ? alignment : 0,
+                    .only_cached = true,
+                    .used_bytes = bytes};
+    nt_chunk *chunk = take.alignment ? NULL : take_from_shelf(self, take.bytes);
+    if (!chunk)
+        chunk = nt_pool_take(&pool, &take);
+    if (!chunk)
+        chunk = take_after_miss(self, &take);
+    nt_thread_count(self, chunk && !take.cold_bytes ? NT_STAT_CHUNK_HITS : NT_STAT_CHUNK_MISSES);
+    *used_bytes = take.used_bytes;
+    return chunk;
+}
+
+void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk)
+{
+    if (self && chunk->bytes <= shelf_chunk_bytes && chunk->segment->pool == &pool)
+        chunk = put_on_shelf(self, chunk);
+    if (chunk)
+        nt_pool_give(chunk);
+    nt_upkeep_note_cached();
+}
+
+bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes)
+{
+    bool is_resized = nt_pool_resize(chunk, nt_round_up(nt_max(bytes, 1), page_bytes));
+    nt_upkeep_note_cached();
+    return is_resized;
+}
+
+void nt_host_trim(uint64_t bytes)
+{
+    clear_shelves();
+    (void)nt_pool_trim(&pool, bytes);
+}
+
+bool nt_host_age(void)
+{
+    clear_shelves();
+    return nt_pool_age(&pool);
+}
+
+/* ---- Small blocks */
+
+bool nt_host_is_small(size_t bytes, size_t alignment)
+{
+    return bytes < small_below_bytes && alignment < page_bytes;
+}
+
+/* Aligning by hand is several times faster than glibc's posix_memalign. */
+static size_t block_bytes(size_t bytes, size_t alignment)
+{
+    return nt_round_up(nt_max(bytes, 1), 64) + alignment - alignof(max_align_t);
+}
+
+static nt_status add_credit(nt_thread *self, size_t bytes)
+{
+    nt_relief relief = {.asked_bytes = bytes};
+    nt_thread_return_credit(self);
+    if (nt_host_try_take(bytes + CREDIT_BYTES)) {
+        bytes += CREDIT_BYTES;
+    } else {
+        while (!nt_host_try_take(bytes)) {
+            if (nt_relieve_host(&relief, bytes) != NT_OK)
+                return nt_failure();
+        }
+    }
+    NT_STORE(self->credit_bytes, NT_LOAD(self->credit_bytes) + bytes);
+    return NT_OK;
+}
+
+void *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, char **base)
+{
+    size_t cost = block_bytes(bytes, alignment);
+    if (NT_LOAD(self->credit_bytes) < cost && add_credit(self, cost) != NT_OK)
+        return NULL;
+    char *block = malloc(cost);
+    if (!block) {
+        nt_error_set(NT_ERR_NO_MEMORY, "cannot allocate %s: malloc failed", NT_SIZE(bytes));
+        return NULL;
+    }
+    NT_STORE(self->credit_bytes, NT_LOAD(self->credit_bytes) - cost);
+    *base = block + (-(uintptr_t)block & (alignment - 1));
+    return block;
+}
+
+void nt_host_give_block(nt_thread *self, void *block, size_t bytes, size_t alignment)
+{
+    free(block);
+    uint64_t credit = block_bytes(bytes, alignment) + (self ? NT_LOAD(self->credit_bytes) : 0);
+    uint64_t kept = !self ? 0 : credit > 2 * CREDIT_BYTES ? CREDIT_BYTES : credit;
+    if (self)
+        NT_STORE(self->credit_bytes, kept);
+    if (credit > kept)
+        nt_host_give(credit - kept);
+}
+
+/* ---- Options */
+
+nt_pool_limits nt_chunk_limits(uint64_t tier_limit_bytes)
+{
+    return (nt_pool_limits){
+        .cached_bytes =
+            nt_size_resolve(nt_option(NT_OPT_CHUNK_CACHE_LIMIT)->size, tier_limit_bytes),
+        .chunk_bytes = nt_size_resolve(nt_option(NT_OPT_CHUNK_LARGEST)->size, tier_limit_bytes),
+        .stranded_bytes = tier_limit_bytes / 8};
+}
+
+void nt_host_configure(void)
+{
+    if (!pool.provider) {
+        page_bytes = nt_page_bytes();
+        nt_pool_init(&pool, &provider, &pool_lock);
+        nt_host_set_reclaimer(NT_RECLAIM_CHUNKS, nt_host_trim);
+        nt_stats_set_reader(NT_STAT_CHUNK_CACHED_BYTES, shelved_bytes);
+    }
+    nt_pool_limits limits = nt_chunk_limits(nt_host_limit_bytes());
+    nt_pool_set_limits(&pool, limits);
+    small_below_bytes = 8 * page_bytes;
+
+    /* The pool does not see the shelves, so a small cap could not be kept with them. */
+    shelf_chunk_bytes =
+        limits.cached_bytes >= 256 * NT_MIB ? nt_min(SHELF_CHUNK_BYTES, limits.chunk_bytes) : 0;
+}

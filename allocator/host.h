@@ -1,0 +1,39 @@
+/* Host memory under NT_HOST_LIMIT: small blocks from malloc, and chunks from the host pool. */
+#ifndef NT_ALLOCATOR_HOST_H
+#define NT_ALLOCATOR_HOST_H
+
+#include "allocator/pool.h"
+#include "allocator/thread.h"
+
+/* Takes up the options in force. */
+void nt_host_configure(void);
+
+/* NT_CHUNK_CACHE_LIMIT and NT_CHUNK_LARGEST, for a pool whose tier has this limit. */
+nt_pool_limits nt_chunk_limits(uint64_t tier_limit_bytes);
+
+/* Whether this goes to malloc. */
+bool nt_host_is_small(size_t bytes, size_t alignment);
+
+/* Returns a block for nt_host_give_block, with `bytes` at *base; or NULL with the error set. */
+void *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, char **base);
+
+/* In these two, `self` may be NULL. */
+void nt_host_give_block(nt_thread *self, void *block, size_t bytes, size_t alignment);
+void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk);
+
+/* Whole pages, pinned ones if such are cached; or NULL with the error set. Makes room and waits if
+ * it must. Past *used_bytes the chunk holds zeros. */
+nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, size_t *used_bytes);
+
+/* The same from the host pool alone, and only if there is room. Counts no hit or miss. */
+nt_chunk *nt_host_try_chunk(size_t bytes);
+
+bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes);
+
+/* Gives back about `bytes` of cached chunks. Calls no device, starts no thread and never waits. */
+void nt_host_trim(uint64_t bytes);
+
+/* As nt_pool_age. */
+bool nt_host_age(void);
+
+#endif

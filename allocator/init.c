@@ -1,0 +1,59 @@
+#include "allocator/init.h"
+
+#include "allocator/gc.h"
+#include "allocator/host.h"
+#include "allocator/upkeep.h"
+#include "cache/cache.h"
+#include "common/options.h"
+
+atomic_bool nt_is_initialised;
+
+static nt_lock init_lock = NT_LOCK_INIT(NT_RANK_INIT);
+
+NT_HOLD_ACROSS_FORK(init_lock, NULL)
+
+nt_status nt_init(const nt_config *config)
+{
+    nt_status status = NT_OK;
+    nt_lock_take(&init_lock);
+    if (!nt_is_initialised) {
+        status = nt_options_load(config);
+        if (status == NT_OK) {
+            nt_host_configure();
+            nt_is_initialised = true;
+        }
+    } else if (config) {
+        status = nt_fail(NT_ERR_INVALID, "the options are fixed already: give nt_init its config "
+                                         "before any other call, or after nt_shutdown");
+    }
+    nt_lock_drop(&init_lock);
+    return status;
+}
+
+void nt_shutdown(void)
+{
+    nt_lock_take(&init_lock);
+    bool was_initialised = nt_is_initialised;
+    /* Frees need no init, so there may be something to give back either way. */
+    if (nt_thread_newest() || was_initialised) {
+        nt_gc_stop();
+#ifdef NT_HAVE_CACHE
+        nt_cache_shutdown();
+#endif
+        nt_upkeep_reset();
+        nt_host_trim(UINT64_MAX);
+        for (nt_thread *thread = nt_thread_newest(); thread; thread = thread->older)
+            nt_thread_return_credit(thread);
+    }
+    if (was_initialised)
+        nt_stats_save();
+    nt_is_initialised = false;
+    nt_lock_drop(&init_lock);
+}
+
+/* A destructor runs after the program's own exit handlers, and so counts what they did. */
+__attribute__((destructor)) static void save_stats_at_exit(void)
+{
+    if (nt_is_initialised)
+        nt_stats_save();
+}

@@ -1,0 +1,17 @@
+/* Start and end. */
+#ifndef NT_ALLOCATOR_INIT_H
+#define NT_ALLOCATOR_INIT_H
+
+#include "allocator/sync.h"
+#include "common/error.h"
+
+extern atomic_bool nt_is_initialised;
+
+/* Puts the options in force, unless they are. Every entry point that needs them calls this first,
+ * with no lock held. It fails, each time, while an option is bad. */
+static inline nt_status nt_ensure_init(void)
+{
+    return NT_LOAD(nt_is_initialised) ? NT_OK : nt_init(NULL);
+}
+
+#endif

@@ -1,0 +1,12 @@
+/* Remote files as points. */
+#ifndef NT_ALLOCATOR_REMOTE_H
+#define NT_ALLOCATOR_REMOTE_H
+
+#include "allocator/init.h"
+#include "cache/cache.h"
+
+/* As nt_cache_map, but each mapping becomes a point that nt_free frees. Initialises the library if
+ * need be. On failure none stays mapped. */
+nt_status nt_remote_map(nt_map_request *requests, size_t count);
+
+#endif
