@@ -3,11 +3,19 @@
  * This folder knows schemes, credentials, redirects, validators and retries, and nothing of blocks
  * or disks. All its I/O runs on the one thread of an nt_net. A job is handed to that thread and
  * ends with exactly one call of its `done`, on that thread, after which the net no longer touches
- * it. Starting or cancelling a job never blocks and never calls back. */
+ * it. Starting or cancelling a job never blocks and never calls back.
+ *
+ * Stop a net, free its origins, and start and cancel its jobs only on threads that share its
+ * descriptor table. Callbacks may do all but the first; they run under NT_RANK_NET + 1. */
 #ifndef NT_CACHE_ORIGIN_ORIGIN_H
 #define NT_CACHE_ORIGIN_ORIGIN_H
 
 #include "common/error.h"
+
+/* The URL, for free(), of the file `name` (not encoded; it may have folders) in the folder that
+ * holds `url`, or in `folder` itself. A name that leads out of it fails with NT_ERR_FORMAT. */
+nt_status nt_url_beside(const char *url, const char *name, char **sibling);
+nt_status nt_url_below(const char *folder, const char *name, char **child);
 
 /* A URL as the user gave it, checked and made canonical, with the credentials and the settings of
  * the environment that it needs. Holds no descriptor and never changes, so it survives a fork. */
@@ -21,7 +29,8 @@ void nt_locator_free(nt_locator *locator);
 /* The canonical URL, with no secret in it: for messages, and the key of the name index. */
 const char *nt_locator_name(const nt_locator *locator);
 
-/* The absolute path, if the locator names a local file or folder; else NULL. */
+/* The absolute path, if the locator names a local file or folder; else NULL. Offline, so does a
+ * name on the Hub that the user's Hub cache holds. */
 const char *nt_locator_path(const nt_locator *locator);
 
 /* Whether the network is forbidden for it, by NT_OFFLINE or by its service's own variable. */

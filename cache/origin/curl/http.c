@@ -1,0 +1,325 @@
+#include "cache/origin/curl/http.h"
+
+#include <curl/curl.h>
+#include <errno.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+enum {
+    KEPT_CONNECTIONS = 128,
+    LEAST_BUFFER_BYTES = 16 * 1024,
+    MOST_BUFFER_BYTES = 256 * 1024
+};
+
+struct nt_http_client {
+    CURLM *multi;
+    CURLSH *sessions;
+    int epoll;
+};
+
+struct nt_http_request {
+    nt_http_client *client;
+    CURL *easy;
+    struct curl_slist *headers;
+    const nt_http_events *events;
+    void *context;
+    char detail[CURL_ERROR_SIZE];
+};
+
+static bool is_ready;
+static bool has_key_log;
+
+static void initialize_once(void)
+{
+    /* Transfers may still be running when the program exits. */
+    is_ready = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) == 1 &&
+               curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+    const char *tls = curl_version_info(CURLVERSION_NOW)->ssl_version;
+    has_key_log = getenv("SSLKEYLOGFILE") && tls && strncmp(tls, "OpenSSL", 7) == 0;
+}
+
+static bool initialize(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize_once);
+    return is_ready;
+}
+
+static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *argument, void *unused)
+{
+    (void)easy;
+    (void)unused;
+    const nt_http_client *client = argument;
+    struct epoll_event event = {.data.fd = fd};
+    event.events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
+    if (what == CURL_POLL_REMOVE || !event.events)
+        epoll_ctl(client->epoll, EPOLL_CTL_DEL, fd, NULL);
+    else if (epoll_ctl(client->epoll, EPOLL_CTL_ADD, fd, &event) < 0 && errno == EEXIST)
+        epoll_ctl(client->epoll, EPOLL_CTL_MOD, fd, &event);
+    return 0;
+}
+
+static void client_free(nt_http_client *client)
+{
+    curl_multi_cleanup(client->multi);
+    curl_share_cleanup(client->sessions);
+    free(client);
+}
+
+static nt_http_client *client_new(int epoll)
+{
+    nt_http_client *client = malloc(sizeof *client);
+    if (!client)
+        return NULL;
+    *client = (nt_http_client){curl_multi_init(), curl_share_init(), epoll};
+    if (!client->multi || !client->sessions) {
+        client_free(client);
+        return NULL;
+    }
+    curl_share_setopt(client->sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
+    return client;
+}
+
+static nt_http_result classify(const nt_http_request *request, CURLcode code)
+{
+    long tunnel_status = 0;
+    curl_easy_getinfo(request->easy, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
+    if (tunnel_status == 401 || tunnel_status == 403 || tunnel_status == 407)
+        return NT_HTTP_FORBIDDEN;
+    if (tunnel_status >= 300)
+        return NT_HTTP_UNREACHABLE;
+    switch (code) {
+    case CURLE_OK:
+        return NT_HTTP_COMPLETE;
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_PROXY:
+        return NT_HTTP_UNREACHABLE;
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_WEIRD_SERVER_REPLY:
+    case CURLE_BAD_CONTENT_ENCODING:
+        return NT_HTTP_UNTRUSTED;
+    case CURLE_URL_MALFORMAT:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_NOT_BUILT_IN:
+        return NT_HTTP_MISUSED;
+    default:
+        return NT_HTTP_BROKEN;
+    }
+}
+
+static void report_end(nt_http_request *request, CURLcode code)
+{
+    /* libcurl quotes a proxy's URL that it cannot use, password and all. */
+    if (strchr(request->detail, '@') || strstr(request->detail, "Unsupported proxy"))
+        request->events->end(request->context, NT_HTTP_MISUSED, "unsupported proxy URL");
+    else
+        request->events->end(request->context, classify(request, code),
+                             request->detail[0] ? request->detail : curl_easy_strerror(code));
+}
+
+static void drive(nt_http_client *client, curl_socket_t fd, int flags)
+{
+    int count = 0;
+    curl_multi_socket_action(client->multi, fd, flags, &count);
+    for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
+        char *request = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &request);
+        if (message->msg == CURLMSG_DONE)
+            report_end((void *)request, message->data.result);
+    }
+}
+
+/* An error or a hang-up is passed on as readiness, so that the bytes before it are still read. */
+static void act(nt_http_client *client, int fd, uint32_t events)
+{
+    drive(client, fd,
+          (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
+              (events & EPOLLOUT ? CURL_CSELECT_OUT : 0));
+}
+
+static long ms_to_tick(nt_http_client *client)
+{
+    long ms = -1;
+    curl_multi_timeout(client->multi, &ms);
+    return ms;
+}
+
+static void tick(nt_http_client *client)
+{
+    if (ms_to_tick(client) == 0)
+        drive(client, CURL_SOCKET_TIMEOUT, 0);
+}
+
+static int on_sent(void *argument, char *peer, char *local, int peer_port, int local_port)
+{
+    (void)peer;
+    (void)local;
+    (void)peer_port;
+    (void)local_port;
+    const nt_http_request *request = argument;
+    request->events->sent(request->context);
+    return CURL_PREREQFUNC_OK;
+}
+
+static size_t on_head_line(char *line, size_t one, size_t length, void *argument)
+{
+    (void)one;
+    const nt_http_request *request = argument;
+    return request->events->head_line(request->context, line, length) ? length : 0;
+}
+
+static size_t on_body(char *bytes, size_t one, size_t length, void *argument)
+{
+    (void)one;
+    const nt_http_request *request = argument;
+    nt_http_flow flow = request->events->body(request->context, bytes, length);
+    if (flow == NT_HTTP_PAUSE)
+        return CURL_WRITEFUNC_PAUSE;
+    return flow == NT_HTTP_MORE ? length : 0;
+}
+
+/* libcurl opened SSLKEYLOGFILE in the program's descriptor table. On the thread that runs
+ * transfers, that number may be any other file. */
+static CURLcode drop_key_log(CURL *easy, void *context, void *unused)
+{
+    (void)easy;
+    (void)unused;
+    SSL_CTX_set_keylog_callback(context, NULL);
+    return CURLE_OK;
+}
+
+static bool add_headers(nt_http_request *request, const char *headers)
+{
+    char *lines = strdup(headers);
+    bool added = lines;
+    for (char *rest = lines; added && rest && *rest;) {
+        struct curl_slist *longer = curl_slist_append(request->headers, strsep(&rest, "\n"));
+        added = longer;
+        if (longer)
+            request->headers = longer;
+    }
+    free(lines);
+    return added;
+}
+
+static bool set_text(CURL *easy, CURLoption option, const char *text)
+{
+    return curl_easy_setopt(easy, option, text) == CURLE_OK;
+}
+
+static bool set_trust(CURL *easy, const nt_http_spec *spec)
+{
+    char *built_in = NULL;
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    curl_easy_getinfo(easy, CURLINFO_CAINFO, &built_in);
+#endif
+    /* Connections share one parsed bundle only if no folder is named beside it. */
+    if (spec->ca_file || spec->ca_folder || built_in)
+        set_text(easy, CURLOPT_CAPATH, spec->ca_folder);
+    if (has_key_log)
+        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, drop_key_log);
+    return !spec->ca_file || (set_text(easy, CURLOPT_CAINFO, spec->ca_file) &&
+                              set_text(easy, CURLOPT_PROXY_CAINFO, spec->ca_file));
+}
+
+static bool configure(nt_http_request *request, const nt_http_spec *spec)
+{
+    CURL *easy = request->easy;
+    uint64_t buffer_bytes = nt_clamp(spec->expected_bytes, LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, request);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, request->detail);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sent);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, request);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_head_line);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, request);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, request);
+    curl_easy_setopt(easy, CURLOPT_SHARE, request->client->sessions);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, request->headers);
+    curl_easy_setopt(easy, CURLOPT_NOBODY, (long)spec->is_head);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)spec->wants_new_connection);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)buffer_bytes);
+    /* HTTP/2 would put every part on one connection, and origins limit each connection's rate. */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Closing a request must not wait for a name lookup. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    /* An empty text keeps libcurl from reading the environment on this thread. */
+    return set_text(easy, CURLOPT_URL, spec->url) && set_text(easy, CURLOPT_USERPWD, spec->user) &&
+           set_text(easy, CURLOPT_PROXY, spec->proxy ? spec->proxy : "") &&
+           set_text(easy, CURLOPT_NOPROXY, spec->no_proxy ? spec->no_proxy : "") &&
+           set_text(easy, CURLOPT_USERAGENT, "nettensors/" NT_VERSION) && set_trust(easy, spec);
+}
+
+static void close_request(nt_http_request *request)
+{
+    curl_multi_remove_handle(request->client->multi, request->easy);
+    curl_easy_cleanup(request->easy);
+    curl_slist_free_all(request->headers);
+    free(request);
+}
+
+static nt_http_request *start(nt_http_client *client, const nt_http_spec *spec)
+{
+    nt_http_request *request = malloc(sizeof *request);
+    if (!request)
+        return NULL;
+    *request = (nt_http_request){client, curl_easy_init(), NULL, spec->events, spec->context, ""};
+    if (request->easy && add_headers(request, spec->headers) && configure(request, spec) &&
+        curl_multi_add_handle(client->multi, request->easy) == CURLM_OK)
+        return request;
+    close_request(request);
+    return NULL;
+}
+
+static void resume(nt_http_request *request)
+{
+    CURLcode code = curl_easy_pause(request->easy, CURLPAUSE_CONT);
+    if (code != CURLE_OK)
+        report_end(request, code);
+}
+
+static bool sha256(const void *bytes, size_t length, unsigned char digest[NT_SHA256_BYTES])
+{
+    return SHA256(bytes, length, digest);
+}
+
+static bool hmac_sha256(const void *key, size_t key_length, const char *text,
+                        unsigned char digest[NT_SHA256_BYTES])
+{
+    return HMAC(EVP_sha256(), key, (int)key_length, (const unsigned char *)text, strlen(text),
+                digest, NULL);
+}
+
+__attribute__((visibility("default"))) const nt_http_api nt_http_api_1 = {
+    .initialize = initialize,
+    .client_new = client_new,
+    .client_free = client_free,
+    .act = act,
+    .tick = tick,
+    .ms_to_tick = ms_to_tick,
+    .start = start,
+    .resume = resume,
+    .close = close_request,
+    .sha256 = sha256,
+    .hmac_sha256 = hmac_sha256,
+};

@@ -1,0 +1,78 @@
+/* The curl module: single HTTP/1.1 requests on a pool of connections, and the two hashes that
+ * sign them. It follows no redirect, makes no retry and keeps no time limit: the core decides.
+ * One thread at a time may use a client. */
+#ifndef NT_CACHE_ORIGIN_CURL_HTTP_H
+#define NT_CACHE_ORIGIN_CURL_HTTP_H
+
+#include "common/util.h"
+
+typedef struct nt_http_client nt_http_client;
+typedef struct nt_http_request nt_http_request;
+
+typedef enum nt_http_flow {
+    NT_HTTP_MORE,
+    NT_HTTP_PAUSE, /* the same bytes come again, first, on `resume` */
+    NT_HTTP_STOP
+} nt_http_flow;
+
+typedef enum nt_http_result {
+    NT_HTTP_COMPLETE,
+    NT_HTTP_BROKEN,      /* on the way, or by NT_HTTP_STOP */
+    NT_HTTP_UNREACHABLE, /* no address, or refused */
+    NT_HTTP_UNTRUSTED,   /* a bad certificate, or not HTTP */
+    NT_HTTP_FORBIDDEN,   /* by the proxy */
+    NT_HTTP_MISUSED      /* a URL, proxy or CA file that cannot be used */
+} nt_http_result;
+
+/* These run within `act`, `tick` and `resume`, and may not call the module. */
+typedef struct nt_http_events {
+    void (*sent)(void *context); /* again, if a kept connection turns out to be dead */
+    bool (*head_line)(void *context, const char *line, size_t length);
+    nt_http_flow (*body)(void *context, const char *bytes, size_t length);
+    void (*end)(void *context, nt_http_result result, const char *detail);
+} nt_http_events;
+
+/* The texts are copied. Those after `headers` may be NULL. */
+typedef struct nt_http_spec {
+    const char *url;
+    const char *headers; /* each ends in '\n' */
+    const char *user;    /* "name:password", for basic authentication */
+    const char *proxy;
+    const char *no_proxy;
+    const char *ca_file;
+    const char *ca_folder;
+    bool is_head;
+    bool wants_new_connection;
+    uint64_t expected_bytes;
+    const nt_http_events *events;
+    void *context;
+} nt_http_spec;
+
+enum {
+    NT_SHA256_BYTES = 32
+};
+
+typedef struct nt_http_api {
+    /* On a thread of the program, before the rest. Any number of times. */
+    bool (*initialize)(void);
+
+    /* The client puts its sockets into `epoll`, with data.fd set. NULL for lack of memory. */
+    nt_http_client *(*client_new)(int epoll);
+    void (*client_free)(nt_http_client *client);
+
+    void (*act)(nt_http_client *client, int fd, uint32_t epoll_events);
+    void (*tick)(nt_http_client *client);
+    long (*ms_to_tick)(nt_http_client *client); /* -1: never */
+
+    nt_http_request *(*start)(nt_http_client *client, const nt_http_spec *spec);
+    void (*resume)(nt_http_request *request);
+    void (*close)(nt_http_request *request); /* also after its end; no event follows */
+
+    bool (*sha256)(const void *bytes, size_t length, unsigned char digest[NT_SHA256_BYTES]);
+    bool (*hmac_sha256)(const void *key, size_t key_length, const char *text,
+                        unsigned char digest[NT_SHA256_BYTES]);
+} nt_http_api;
+
+#define NT_HTTP_SYMBOL "nt_http_api_1"
+
+#endif

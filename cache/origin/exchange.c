@@ -1,0 +1,180 @@
+#include "cache/origin/exchange.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cache/origin/net.h"
+#include "cache/origin/policy/url.h"
+#include "cache/origin/state.h"
+#include "common/log.h"
+#include "common/stats.h"
+
+enum {
+    MOST_ERROR_BYTES = 8192
+};
+
+static bool is_wanted(const nt_exchange *self)
+{
+    return self->owner && self->owner->verdict == NT_STEP_WAIT;
+}
+
+static void on_sent(void *context)
+{
+    nt_exchange *self = context;
+    nt_stats_add(NT_STAT_FETCH_REQUESTS, 1);
+    nt_stats_add(NT_STAT_FETCH_RETRIES, self->is_retry);
+    self->is_retry = true;
+}
+
+static bool on_head_line(void *context, const char *line, size_t length)
+{
+    nt_exchange *self = context;
+    nt_transfer *owner = self->owner;
+    if (self->reply.is_complete)
+        return true;
+    if (!is_wanted(self) || !nt_reply_add_line(&self->reply, (nt_slice){line, length}))
+        return false;
+    if (!self->reply.is_complete)
+        return true;
+
+    uint64_t now_ms = nt_now_ms();
+    uint64_t *latency_ms = &owner->origin->latency_ms;
+    *latency_ms = nt_max(now_ms - self->active_ms + 1, *latency_ms - *latency_ms / 8);
+    self->active_ms = now_ms;
+    if (nt_reply_is_success(&self->reply) && owner->task->take_head)
+        nt_transfer_rule(owner, owner->task->take_head(owner));
+    return is_wanted(self) || self->is_stream;
+}
+
+static nt_http_flow on_text(nt_exchange *self, const char *bytes, size_t length)
+{
+    const nt_task *task = self->owner->task;
+    bool is_success = nt_reply_is_success(&self->reply);
+    size_t most_bytes =
+        is_success && task->most_text_bytes ? task->most_text_bytes : MOST_ERROR_BYTES;
+    if (is_success && !task->most_text_bytes)
+        nt_stats_add(NT_STAT_FETCH_BYTES, length);
+    if (is_success)
+        self->active_ms = nt_now_ms();
+    nt_buffer_add(&self->text, bytes, length);
+    return self->text.length <= most_bytes && !self->text.failed ? NT_HTTP_MORE : NT_HTTP_STOP;
+}
+
+static nt_http_flow on_body(void *context, const char *bytes, size_t length)
+{
+    nt_exchange *self = context;
+    if (!self->is_payload)
+        return is_wanted(self) ? on_text(self, bytes, length) : NT_HTTP_STOP;
+
+    nt_stats_add(NT_STAT_FETCH_BYTES, nt_less(length, self->counted_bytes));
+    self->counted_bytes = nt_max(length, self->counted_bytes);
+    if (is_wanted(self)) {
+        self->active_ms = nt_now_ms();
+        if (nt_transfer_take_payload(self->owner, bytes, length)) {
+            self->position += length;
+            self->counted_bytes -= length;
+            return NT_HTTP_MORE;
+        }
+    }
+    return self->is_stream ? NT_HTTP_PAUSE : NT_HTTP_STOP;
+}
+
+static void on_end(void *context, nt_http_result result, const char *detail)
+{
+    nt_exchange *self = context;
+    self->is_over = true;
+    self->result = result;
+    (void)snprintf(self->detail, sizeof self->detail, "%s", detail);
+}
+
+static nt_status make_headers(nt_transfer *transfer, nt_buffer *headers)
+{
+    const nt_locator *locator = transfer->locator;
+    nt_buffer_add_text(headers, "Accept-Encoding: identity\n");
+    if (transfer->range_end)
+        nt_buffer_format(headers, "Range: bytes=%" PRIu64 "-%" PRIu64 "\n", transfer->range_start,
+                         transfer->range_end - 1);
+    nt_route_add_headers(&locator->route, transfer->url, headers);
+
+    nt_status status = NT_OK;
+    if (locator->service->authorize &&
+        !nt_slice_holds(nt_slice_of(headers->bytes), "\nAuthorization:"))
+        status = locator->service->authorize(transfer, headers);
+    return status == NT_OK && headers->failed ? nt_fail_heap() : status;
+}
+
+static nt_http_request *send_request(nt_exchange *self, nt_http_client *client, const char *headers)
+{
+    static const nt_http_events events = {on_sent, on_head_line, on_body, on_end};
+    const nt_transfer *transfer = self->owner;
+    const nt_locator *locator = transfer->locator;
+    const nt_route *route = &locator->route;
+    bool is_own_site = locator->url && nt_url_same_site(transfer->url, locator->url);
+    nt_http_spec spec = {
+        .url = transfer->url,
+        .headers = headers,
+        .user = is_own_site ? locator->user : NULL,
+        .proxy = nt_url_is_secure(transfer->url) ? route->https_proxy : route->http_proxy,
+        .no_proxy = route->no_proxy,
+        .ca_file = route->ca_file,
+        .ca_folder = route->ca_folder,
+        .is_head = transfer->is_head,
+        /* What silenced one kept connection may have silenced them all. */
+        .wants_new_connection = transfer->stalls > 0,
+        .expected_bytes = transfer->job->kind == NT_JOB_WHOLE
+                              ? UINT64_MAX
+                              : transfer->range_end - transfer->range_start,
+        .events = &events,
+        .context = self,
+    };
+    nt_debug("%s %s [%" PRIu64 ", %" PRIu64 ") at %.*s", spec.is_head ? "HEAD" : "GET",
+             locator->name, transfer->range_start, transfer->range_end,
+             NT_SLICE_ARGS(nt_url_site(spec.url)));
+    nt_http_request *request = nt_http()->start(client, &spec);
+    if (!request)
+        (void)nt_fail_heap();
+    return request;
+}
+
+nt_exchange *nt_exchange_open(nt_transfer *transfer)
+{
+    nt_exchange *self = calloc(1, sizeof *self);
+    if (!self) {
+        (void)nt_fail_heap();
+        return NULL;
+    }
+    self->owner = transfer;
+    self->is_retry = transfer->is_retry;
+    self->active_ms = nt_now_ms();
+
+    nt_buffer headers = {0};
+    nt_http_client *client = nt_net_client(transfer->origin->net);
+    if (client && make_headers(transfer, &headers) == NT_OK)
+        self->request = send_request(self, client, headers.bytes);
+    nt_buffer_clear(&headers);
+    if (self->request)
+        return self;
+    free(self);
+    return NULL;
+}
+
+void nt_exchange_adopt(nt_exchange *exchange, nt_transfer *transfer)
+{
+    transfer->exchange = exchange;
+    exchange->owner = transfer;
+    exchange->active_ms = nt_now_ms();
+    nt_http()->resume(exchange->request);
+}
+
+void nt_exchange_close(nt_exchange *exchange)
+{
+    if (!exchange)
+        return;
+    exchange->owner = NULL;
+    exchange->is_stream = false;
+    nt_http()->close(exchange->request);
+    nt_reply_clear(&exchange->reply);
+    nt_buffer_clear(&exchange->text);
+    free(exchange);
+}

@@ -1,0 +1,132 @@
+/* The Hub as a service: its URLs, credentials and errors, and the identity of its files. */
+#include "cache/origin/hub/hub.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cache/origin/policy/secret.h"
+#include "cache/origin/policy/url.h"
+#include "cache/origin/state.h"
+#include "common/text.h"
+
+char *nt_hub_file_url(const nt_locator *locator, const char *revision)
+{
+    const nt_hub *hub = locator->details;
+    nt_buffer url = {0};
+    nt_buffer_add_text(&url, locator->url);
+    nt_hub_name_add_repository(&hub->name, &url);
+    nt_buffer_add_text(&url, "/resolve/");
+    nt_url_encode(&url, nt_slice_of(revision), "");
+    nt_buffer_add_text(&url, "/");
+    nt_url_encode(&url, nt_slice_of(hub->name.path), "/");
+    return nt_buffer_take(&url);
+}
+
+static char *file_url(const nt_origin *origin)
+{
+    return nt_hub_file_url(origin->locator, origin->version.commit);
+}
+
+static nt_status authorize(nt_transfer *transfer, nt_buffer *headers)
+{
+    const nt_hub *hub = transfer->locator->details;
+    if (hub->token && nt_url_same_site(transfer->url, transfer->locator->url))
+        nt_buffer_format(headers, "Authorization: Bearer %s\n", hub->token);
+    return NT_OK;
+}
+
+static nt_step explain(nt_transfer *transfer)
+{
+    const nt_hub *hub = transfer->locator->details;
+    const nt_hub_name *name = &hub->name;
+    const nt_reply *reply = &transfer->exchange->reply;
+    if (reply->status < 400 || !transfer->url ||
+        !nt_url_same_site(transfer->url, transfer->locator->url))
+        return NT_STEP_USUAL;
+
+    nt_slice code = nt_reply_field(reply, "X-Error-Code");
+    nt_slice message = nt_reply_field(reply, "X-Error-Message");
+    if (nt_slice_is(code, "GatedRepo"))
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_DENIED, "the repository is gated: %s; %s",
+                            hub->token ? "ask for access on its page"
+                                       : "ask for access on its page, and set HF_TOKEN",
+                            nt_transfer_answer(transfer).text);
+    if (nt_slice_is(code, "RevisionNotFound"))
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_NOT_FOUND, "the repository has no revision %s",
+                            transfer->asked[0] ? transfer->asked : name->revision);
+    if (nt_slice_is(code, "EntryNotFound") && transfer->job->kind != NT_JOB_LIST)
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_NOT_FOUND, "the repository has no file %s at %s",
+                            name->path, name->revision);
+    if (reply->status == 401 && hub->token &&
+        (!code.length || nt_slice_holds(message, "Invalid credentials")))
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_DENIED, "the Hub does not accept the token: %s",
+                            nt_transfer_answer(transfer).text);
+    if (reply->status == 401 && !hub->token)
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_DENIED,
+                            "the repository is private or does not exist: check its name, or set "
+                            "HF_TOKEN");
+    if (nt_slice_is(code, "RepoNotFound"))
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_NOT_FOUND, "there is no repository %s%s",
+                            name->repository, hub->token ? " that this token may see" : "");
+    return NT_STEP_USUAL;
+}
+
+/* Takes `path`, and returns it if a regular file of that size is there. */
+static char *if_it_has_size(char *path, uint64_t size)
+{
+    struct stat about;
+    if (path && stat(path, &about) == 0 && S_ISREG(about.st_mode) &&
+        (uint64_t)about.st_size == size)
+        return path;
+    free(path);
+    return NULL;
+}
+
+static nt_status describe(nt_origin *origin)
+{
+    const nt_hub *hub = origin->locator->details;
+    const nt_file_version *version = &origin->version;
+    if (version->hash[0])
+        origin->path = if_it_has_size(nt_text_format("%s/blobs/%s", hub->folder, version->hash),
+                                      version->size);
+    if (!origin->path)
+        origin->path = if_it_has_size(
+            nt_text_format("%s/snapshots/%s/%s", hub->folder, version->commit, hub->name.path),
+            version->size);
+    if (strlen(version->hash) == 2 * NT_SHA256_BYTES)
+        origin->facts.sha256 = version->hash;
+    origin->identity = version->hash[0] ? nt_text_format("%s %s %" PRIu64, origin->locator->url,
+                                                         version->hash, version->size)
+                                        : file_url(origin);
+    return origin->identity ? NT_OK : nt_failure();
+}
+
+static void mask(const nt_locator *locator, char *text)
+{
+    const nt_hub *hub = locator->details;
+    nt_secret_mask(text, nt_slice_of(hub->token));
+}
+
+static void free_details(void *details)
+{
+    nt_hub *hub = details;
+    free(hub->token);
+    free(hub->folder);
+    free(hub);
+}
+
+const nt_service nt_hub_service = {
+    .tasks = {[NT_JOB_PROBE] = &nt_hub_resolve_task,
+              [NT_JOB_READ] = &nt_read_task,
+              [NT_JOB_WHOLE] = &nt_whole_task,
+              [NT_JOB_LIST] = &nt_hub_list_task},
+    .resolve = &nt_hub_resolve_task,
+    .file_url = file_url,
+    .authorize = authorize,
+    .explain = explain,
+    .describe = describe,
+    .mask = mask,
+    .free_details = free_details,
+};

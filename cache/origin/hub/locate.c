@@ -1,0 +1,183 @@
+/* Making a locator for the Hub. The variables, and the layout of the user's Hub cache, are those of
+ * huggingface_hub. */
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cache/origin/hub/hub.h"
+#include "cache/origin/policy/url.h"
+#include "common/text.h"
+
+#define PUBLIC_ENDPOINT "https://huggingface.co/"
+
+static bool is_on(const char *value)
+{
+    return nt_slice_is_one_of(nt_slice_of(value), (const char *[]){"1", "on", "yes", "true", NULL});
+}
+
+/* `chosen` if it is set, else `leaf` in the Hub's home. For free(), or NULL with the error set. */
+static char *home_path(const char *chosen, const char *leaf)
+{
+    const char *home = nt_variable("HF_HOME");
+    const char *caches = nt_variable("XDG_CACHE_HOME");
+    if (chosen)
+        return nt_expand_home(chosen);
+    char *path = home ? nt_text_format("%s/%s", home, leaf)
+                      : nt_text_format("%s/huggingface/%s", caches ? caches : "~/.cache", leaf);
+    char *expanded = path ? nt_expand_home(path) : NULL;
+    free(path);
+    return expanded;
+}
+
+static nt_status set_token(nt_hub *hub, nt_slice token, const char *source)
+{
+    nt_slice_skip(&token, "\xef\xbb\xbf");
+    token = nt_slice_trim(token);
+    if (!token.length)
+        return NT_OK;
+    if (nt_slice_has_control(token))
+        return nt_fail(NT_ERR_INVALID, "the Hub token in %s is not one line of text", source);
+    hub->token = nt_slice_dup(token);
+    return hub->token ? NT_OK : nt_failure();
+}
+
+static nt_status load_token(nt_hub *hub)
+{
+    if (is_on(nt_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
+        return NT_OK;
+    const char *given = nt_first_variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
+    nt_status status = set_token(hub, nt_slice_of(given), "HF_TOKEN");
+    if (status != NT_OK || hub->token)
+        return status;
+
+    char text[8192];
+    char *path = home_path(nt_variable("HF_TOKEN_PATH"), "token");
+    if (!path)
+        return nt_failure();
+    if (nt_read_small_file(path, text, sizeof text))
+        status = set_token(hub, nt_slice_of(text), path);
+    free(path);
+    return status;
+}
+
+static nt_status find_folder(nt_hub *hub)
+{
+    char *cache = home_path(nt_first_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub");
+    if (!cache)
+        return nt_failure();
+    nt_buffer folder = {0};
+    nt_buffer_format(&folder, "%s/%s", cache, hub->name.type);
+    for (nt_slice rest = nt_slice_of(hub->name.repository); rest.length;) {
+        nt_slice part = nt_slice_next(&rest, "/");
+        nt_buffer_format(&folder, "--%.*s", NT_SLICE_ARGS(part));
+    }
+    free(cache);
+    hub->folder = nt_buffer_take(&folder);
+    return hub->folder ? NT_OK : nt_failure();
+}
+
+/* A snapshot often holds only a tokenizer, while the weights are in our own cache. */
+static bool holds_tensors(const char *folder)
+{
+    bool found = false;
+    DIR *entries = opendir(folder);
+    for (const struct dirent *each; entries && !found && (each = readdir(entries));)
+        found = nt_listing_is_needless(each->d_name) &&
+                !nt_slice_ends_with(nt_slice_of(each->d_name), ".json");
+    if (entries)
+        closedir(entries);
+    return found;
+}
+
+static nt_status use_snapshot_if_any(nt_locator *locator)
+{
+    const nt_hub *hub = locator->details;
+    char text[128] = "";
+    nt_slice commit = nt_slice_of(hub->name.revision);
+    if (!nt_hub_is_hash(commit)) {
+        char *reference = nt_text_format("%s/refs/%s", hub->folder, hub->name.revision);
+        if (reference)
+            nt_read_small_file(reference, text, sizeof text);
+        free(reference);
+        commit = nt_slice_trim(nt_slice_of(text));
+    }
+    if (!nt_hub_is_hash(commit))
+        return NT_OK;
+
+    struct stat about;
+    char *path =
+        nt_text_format("%s/snapshots/%.*s/%s", hub->folder, NT_SLICE_ARGS(commit), hub->name.path);
+    nt_status status = path ? NT_OK : nt_failure();
+    if (path && stat(path, &about) == 0 && (S_ISREG(about.st_mode) || holds_tensors(path)))
+        status = nt_locator_set_path(locator, path);
+    free(path);
+    return status;
+}
+
+static nt_status set_names(nt_locator *locator, const nt_hub_name *name)
+{
+    nt_buffer text = {0};
+    nt_hub_name_add_url(name, name->revision, &text);
+    if (strcmp(locator->url, PUBLIC_ENDPOINT) != 0)
+        nt_buffer_format(&text, " at %.*s", (int)strlen(locator->url) - 1, locator->url);
+    locator->name = nt_buffer_take(&text);
+    locator->family =
+        nt_text_format("%s%s/%s@%s", locator->url, name->type, name->repository, name->revision);
+    return locator->name && locator->family ? NT_OK : nt_failure();
+}
+
+static nt_status set_endpoint(nt_locator *locator)
+{
+    const char *endpoint = nt_variable("HF_ENDPOINT");
+    return nt_locator_set_endpoint(locator, endpoint ? endpoint : PUBLIC_ENDPOINT, "HF_ENDPOINT");
+}
+
+static nt_status locate(nt_locator *locator, const nt_hub_name *name)
+{
+    nt_hub *hub = calloc(1, sizeof *hub);
+    if (!hub)
+        return nt_fail_heap();
+    hub->name = *name;
+    locator->service = &nt_hub_service;
+    locator->details = hub;
+    locator->is_offline |= is_on(nt_first_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
+
+    nt_status status = set_endpoint(locator);
+    if (status == NT_OK)
+        status = set_names(locator, name);
+    if (status == NT_OK)
+        status = find_folder(hub);
+    if (status != NT_OK)
+        return status;
+    return locator->is_offline ? use_snapshot_if_any(locator) : load_token(hub);
+}
+
+nt_status nt_hub_locate(nt_locator *locator, nt_slice text)
+{
+    nt_hub_name name;
+    nt_status status = nt_hub_name_parse(&name, text);
+    return status == NT_OK ? locate(locator, &name) : status;
+}
+
+static bool lies_below(const char *url, const char *endpoint, nt_hub_name *name)
+{
+    nt_slice rest = nt_slice_of(url);
+    return nt_slice_skip(&rest, endpoint) &&
+           nt_hub_name_parse_page(name, nt_slice_next(&rest, "?"));
+}
+
+nt_status nt_hub_adopt(nt_locator *locator)
+{
+    static const char *const public_sites[] = {PUBLIC_ENDPOINT, "https://www.huggingface.co/",
+                                               "https://hf.co/"};
+    nt_hub_name name;
+    nt_locator configured = {0};
+    bool is_hub =
+        set_endpoint(&configured) == NT_OK && lies_below(locator->url, configured.url, &name);
+    free(configured.url);
+    free(configured.user);
+    for (size_t i = 0; i < NT_COUNT_OF(public_sites) && !is_hub; i++)
+        is_hub = lies_below(locator->url, public_sites[i], &name);
+    return is_hub ? locate(locator, &name) : NT_OK;
+}

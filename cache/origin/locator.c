@@ -1,0 +1,236 @@
+#include "cache/origin/locator.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/origin/hub/hub.h"
+#include "cache/origin/policy/secret.h"
+#include "cache/origin/policy/url.h"
+#include "cache/origin/s3/s3.h"
+#include "cache/origin/state.h"
+#include "common/module.h"
+#include "common/options.h"
+#include "common/text.h"
+
+static const nt_http_api *_Atomic http_api;
+
+const nt_http_api *nt_http(void)
+{
+    return http_api;
+}
+
+static nt_status load_http(void)
+{
+    if (http_api)
+        return NT_OK;
+    const void *table = NULL;
+    nt_status status = nt_module_load("curl", NT_HTTP_SYMBOL, &table);
+    if (status != NT_OK)
+        return status;
+    if (!((const nt_http_api *)table)->initialize())
+        return nt_fail(NT_ERR_SYSTEM, "libcurl or OpenSSL failed to start");
+    http_api = table;
+    return NT_OK;
+}
+
+static char *web_file_url(const nt_origin *origin)
+{
+    return nt_text_format("%s", origin->locator->url);
+}
+
+static nt_step list_nothing(nt_transfer *transfer)
+{
+    (void)transfer;
+    return NT_STEP_DONE;
+}
+
+static const nt_service web_service = {
+    .tasks = {[NT_JOB_PROBE] = &nt_probe_task,
+              [NT_JOB_READ] = &nt_read_task,
+              [NT_JOB_WHOLE] = &nt_whole_task,
+              [NT_JOB_LIST] = &(const nt_task){.attempt = list_nothing}},
+    .file_url = web_file_url,
+};
+
+nt_status nt_locator_set_url(nt_locator *locator, nt_slice text)
+{
+    char *url = NULL;
+    nt_slice user;
+    nt_status status = nt_url_clean(text, &url, &user);
+    if (status != NT_OK)
+        return status;
+    if (locator->url && !nt_url_same_site(url, locator->url)) {
+        free(locator->user);
+        locator->user = NULL;
+    }
+    free(locator->url);
+    locator->url = url;
+    if (!user.length || locator->user)
+        return NT_OK;
+    nt_buffer decoded = {0};
+    nt_url_decode(&decoded, user);
+    locator->user = nt_buffer_take(&decoded);
+    return locator->user ? NT_OK : nt_failure();
+}
+
+nt_status nt_locator_set_endpoint(nt_locator *locator, const char *text, const char *source)
+{
+    nt_slice bare = nt_slice_trim_end(nt_slice_trim(nt_slice_of(text)), '/');
+    char *folder = nt_text_format("%.*s/", NT_SLICE_ARGS(bare));
+    nt_status status = folder ? nt_locator_set_url(locator, nt_slice_of(folder)) : nt_failure();
+    if (status == NT_OK && strpbrk(folder, "?#"))
+        status = nt_fail(NT_ERR_INVALID, "it has a query or a fragment");
+    free(folder);
+    if (status == NT_ERR_INVALID)
+        return nt_fail(status, "%s is not a valid endpoint: %s", source, nt_last_error());
+    return status;
+}
+
+static void add_segments(nt_buffer *out, const char *path)
+{
+    for (nt_slice rest = nt_slice_of(path); rest.length;) {
+        nt_slice segment = nt_slice_next(&rest, "/");
+        if (segment.length && !nt_slice_equals(segment, "."))
+            nt_buffer_format(out, "/%.*s", NT_SLICE_ARGS(segment));
+    }
+}
+
+static void drop_service(nt_locator *locator)
+{
+    if (locator->details)
+        locator->service->free_details(locator->details);
+    free(locator->name);
+    free(locator->path);
+    free(locator->url);
+    free(locator->user);
+    free(locator->family);
+    nt_route_clear(&locator->route);
+}
+
+nt_status nt_locator_set_path(nt_locator *locator, const char *path)
+{
+    char here[PATH_MAX] = "";
+    if (path[0] != '/' && !getcwd(here, sizeof here))
+        return nt_fail_errno(errno, "the current folder is unknown");
+    nt_buffer absolute = {0};
+    add_segments(&absolute, here);
+    add_segments(&absolute, path);
+    nt_buffer_add_text(&absolute, absolute.length ? "" : "/");
+
+    drop_service(locator);
+    *locator = (nt_locator){.service = &nt_local_service, .path = nt_buffer_take(&absolute)};
+    locator->name = locator->path ? nt_text_format("%s", locator->path) : NULL;
+    return locator->name ? NT_OK : nt_failure();
+}
+
+static nt_status locate_file_url(nt_locator *locator, nt_slice text)
+{
+    nt_slice_skip(&text, "file:");
+    if (nt_slice_skip(&text, "//"))
+        nt_slice_skip(&text, "localhost");
+    if (text.start[0] != '/' || !text.length)
+        return nt_fail(NT_ERR_INVALID, "a file URL must read as in file:///folder/file");
+    nt_buffer path = {0};
+    nt_url_decode(&path, text);
+    nt_status status = NT_OK;
+    if (path.failed)
+        status = nt_fail_heap();
+    else if (strlen(nt_buffer_text(&path)) != path.length)
+        status = nt_fail(NT_ERR_INVALID, "it holds a NUL");
+    else
+        status = nt_locator_set_path(locator, nt_buffer_text(&path));
+    nt_buffer_clear(&path);
+    return status;
+}
+
+static nt_status locate_web_url(nt_locator *locator, nt_slice text)
+{
+    nt_status status = nt_locator_set_url(locator, text);
+    if (status == NT_OK)
+        status = nt_hub_adopt(locator);
+    if (status != NT_OK || locator->service)
+        return status;
+    locator->service = &web_service;
+    locator->name = nt_secret_free_name(locator->url);
+    return locator->name ? NT_OK : nt_failure();
+}
+
+static nt_status locate(nt_locator *locator, const char *url)
+{
+    nt_slice rest;
+    nt_slice text = nt_slice_trim(nt_slice_of(url));
+    nt_slice scheme = nt_url_scheme(text, &rest);
+    if (!scheme.length)
+        return nt_locator_set_path(locator, url);
+    if (nt_slice_is(scheme, "file"))
+        return locate_file_url(locator, text);
+    if (nt_slice_is(scheme, "http") || nt_slice_is(scheme, "https"))
+        return locate_web_url(locator, text);
+    if (nt_slice_is(scheme, "hf"))
+        return nt_hub_locate(locator, rest);
+    if (nt_slice_is(scheme, "s3"))
+        return nt_s3_locate(locator, rest);
+    return nt_fail(NT_ERR_INVALID, "its scheme, %.*s, is none of https, http, hf, s3 and file",
+                   NT_SLICE_ARGS(scheme));
+}
+
+nt_status nt_locator_new(const char *url, nt_locator **locator)
+{
+    if (!url || !*url)
+        return nt_fail(NT_ERR_INVALID, "the URL is empty");
+    nt_locator *self = calloc(1, sizeof *self);
+    if (!self)
+        return nt_fail_heap();
+    self->is_offline = nt_option(NT_OPT_OFFLINE)->number;
+    self->is_immutable = nt_option(NT_OPT_IMMUTABLE)->number;
+
+    nt_status status = locate(self, url);
+    if (status == NT_OK && !self->path && !self->is_offline) {
+        status = nt_route_load(&self->route);
+        if (status == NT_OK)
+            status = load_http();
+    }
+    if (status != NT_OK) {
+        nt_locator_free(self);
+        return nt_fail(status, "cannot use the URL %.*s: %s",
+                       NT_SLICE_ARGS(nt_secret_free_part(nt_slice_of(url))), nt_last_error());
+    }
+    *locator = self;
+    return NT_OK;
+}
+
+void nt_locator_free(nt_locator *locator)
+{
+    if (locator)
+        drop_service(locator);
+    free(locator);
+}
+
+const char *nt_locator_name(const nt_locator *locator)
+{
+    return locator->name;
+}
+
+const char *nt_locator_path(const nt_locator *locator)
+{
+    return locator->path;
+}
+
+bool nt_locator_is_offline(const nt_locator *locator)
+{
+    return locator->is_offline;
+}
+
+void nt_locator_mask(const nt_locator *locator, char *text)
+{
+    for (nt_slice user = nt_slice_of(locator->user); user.length;)
+        nt_secret_mask(text, nt_slice_next(&user, ":"));
+    if (locator->url)
+        nt_secret_mask_url(text, locator->url);
+    nt_route_mask(&locator->route, text);
+    if (locator->service->mask)
+        locator->service->mask(locator, text);
+}

@@ -1,0 +1,23 @@
+/* The network thread, as the rest of this folder sees it. */
+#ifndef NT_CACHE_ORIGIN_NET_H
+#define NT_CACHE_ORIGIN_NET_H
+
+#include "cache/origin/curl/http.h"
+#include "cache/origin/policy/version.h"
+#include "common/list.h"
+
+/* Any thread. A retired origin is destroyed soon, on the net's thread. */
+void nt_net_enrol(nt_net *net, nt_origin *origin);
+void nt_net_retire(nt_net *net, nt_origin *origin);
+
+/* The rest are for the net's thread. */
+
+nt_list *nt_net_transfers(nt_net *net);
+
+/* Made on first use. NULL with the error set. */
+nt_http_client *nt_net_client(nt_net *net);
+
+/* The commit that a live origin of this family is at, if any is. */
+bool nt_net_find_commit(nt_net *net, const char *family, char commit[NT_HASH_BYTES]);
+
+#endif

@@ -1,0 +1,146 @@
+#include <stdlib.h>
+
+#include "cache/origin/net.h"
+#include "cache/origin/state.h"
+#include "common/text.h"
+
+static nt_status describe_by_validator(nt_origin *origin)
+{
+    if (!origin->memo)
+        return NT_OK;
+    origin->identity = nt_text_format("%s %s", origin->locator->name, origin->memo);
+    return origin->identity ? NT_OK : nt_failure();
+}
+
+static void clear_facts(nt_origin *origin)
+{
+    free(origin->identity);
+    free(origin->memo);
+    free(origin->path);
+    origin->identity = NULL;
+    origin->memo = NULL;
+    origin->path = NULL;
+}
+
+nt_status nt_origin_set_version(nt_origin *origin, const nt_file_version *version)
+{
+    const nt_service *service = origin->locator->service;
+    clear_facts(origin);
+    origin->version = *version;
+    origin->facts = (nt_version_facts){.size = version->size};
+    if (version->proof != NT_PROOF_NONE) {
+        origin->memo = nt_version_memo(version);
+        if (!origin->memo)
+            return nt_failure();
+    }
+    nt_status status = (service->describe ? service->describe : describe_by_validator)(origin);
+    origin->facts.identity = origin->identity;
+    origin->facts.memo = origin->memo;
+    origin->facts.path = origin->path;
+    return status;
+}
+
+static nt_status recall(nt_origin *origin, const char *memo)
+{
+    const nt_locator *locator = origin->locator;
+    nt_file_version version;
+    if (!nt_version_recall(&version, memo))
+        return nt_fail(NT_ERR_FORMAT, "the record of the version of %s is damaged", locator->name);
+    if (!locator->path) {
+        char *url = locator->service->file_url(origin);
+        if (!url)
+            return nt_failure();
+        origin->is_indirect = locator->service->resolve || nt_version_place(url) != version.place;
+        origin->forgivable_wholes = 1;
+        free(url);
+    }
+    return nt_origin_set_version(origin, &version);
+}
+
+nt_status nt_origin_new(nt_net *net, const nt_locator *locator, const char *memo,
+                        nt_origin **origin)
+{
+    nt_origin *self = calloc(1, sizeof *self);
+    if (!self)
+        return nt_fail_heap();
+    self->net = net;
+    self->locator = locator;
+    self->version = (nt_file_version){.proof = NT_PROOF_NONE, .size = NT_SIZE_UNKNOWN};
+    self->facts.size = NT_SIZE_UNKNOWN;
+    nt_status status = memo ? recall(self, memo) : NT_OK;
+    if (status != NT_OK) {
+        nt_origin_destroy(self);
+        return status;
+    }
+    nt_net_enrol(net, self);
+    *origin = self;
+    return NT_OK;
+}
+
+void nt_origin_free(nt_origin *origin)
+{
+    if (origin)
+        nt_net_retire(origin->net, origin);
+}
+
+void nt_origin_destroy(nt_origin *origin)
+{
+    nt_exchange_close(origin->parked);
+    clear_facts(origin);
+    free(origin->target);
+    free(origin);
+}
+
+const nt_version_facts *nt_origin_facts(const nt_origin *origin)
+{
+    return &origin->facts;
+}
+
+bool nt_origin_ignores_range(const nt_origin *origin)
+{
+    return origin->ignores_range;
+}
+
+void nt_origin_note_ranges(nt_origin *origin, const nt_reply *reply)
+{
+    if (reply->status == 206)
+        origin->forgivable_wholes = 4;
+    else if (!origin->forgivable_wholes &&
+             nt_slice_is(nt_reply_field(reply, "Accept-Ranges"), "bytes"))
+        origin->forgivable_wholes = 2;
+}
+
+nt_status nt_origin_set_target(nt_origin *origin, const char *url)
+{
+    char *copy = url ? nt_text_format("%s", url) : NULL;
+    if (url && !copy)
+        return nt_failure();
+    free(origin->target);
+    origin->target = copy;
+    origin->is_indirect = url;
+    origin->generation++;
+    nt_origin_release_waiters(origin, NULL);
+    return NT_OK;
+}
+
+void nt_origin_forget_target(nt_origin *origin, uint64_t generation)
+{
+    if (generation == origin->generation) {
+        free(origin->target);
+        origin->target = NULL;
+    }
+}
+
+void nt_origin_release_waiters(nt_origin *origin, const nt_error *refusal)
+{
+    origin->finder = NULL;
+    NT_LIST_FOR_EACH (nt_transfer, each, nt_net_transfers(origin->net), node) {
+        if (each->origin != origin || each->resume_ms != NT_NEVER)
+            continue;
+        each->resume_ms = 0;
+        if (refusal) {
+            each->verdict = NT_STEP_FAIL;
+            each->cause = *refusal;
+        }
+    }
+}

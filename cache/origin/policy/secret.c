@@ -1,0 +1,137 @@
+#include "cache/origin/policy/secret.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "cache/origin/policy/url.h"
+
+enum {
+    LEAST_SECRET_BYTES = 4 /* masking less would only garble words */
+};
+
+static const char *const signatures[] = {"X-Amz-Signature", "X-Goog-Signature", "Signature", "sig",
+                                         NULL};
+
+/* What S3, CloudFront, Google and Azure put beside a signature. */
+static const char *const signing_parameters[] = {"AWSAccessKeyId",
+                                                 "GoogleAccessId",
+                                                 "Expires",
+                                                 "Policy",
+                                                 "Key-Pair-Id",
+                                                 "KeyName",
+                                                 "sv",
+                                                 "ss",
+                                                 "srt",
+                                                 "sr",
+                                                 "sp",
+                                                 "st",
+                                                 "se",
+                                                 "si",
+                                                 "sip",
+                                                 "spr",
+                                                 "sdd",
+                                                 "skoid",
+                                                 "sktid",
+                                                 "skt",
+                                                 "ske",
+                                                 "sks",
+                                                 "skv",
+                                                 NULL};
+
+static const char *const secret_words[] = {"token", "key", "secret",     "pass",   "auth",
+                                           "sig",   "jwt", "credential", "session"};
+
+static bool is_part_of_signature(nt_slice name)
+{
+    return nt_slice_is_one_of(name, signatures) || nt_slice_is_one_of(name, signing_parameters) ||
+           nt_slice_skip(&name, "X-Amz-") || nt_slice_skip(&name, "X-Goog-");
+}
+
+static bool looks_secret(nt_slice name)
+{
+    for (size_t i = 0; i < NT_COUNT_OF(secret_words); i++) {
+        if (nt_slice_holds(name, secret_words[i]))
+            return true;
+    }
+    return false;
+}
+
+bool nt_secret_is_signed(const char *url)
+{
+    for (nt_slice query = nt_url_query(url); query.length;) {
+        nt_slice parameter = nt_slice_next(&query, "&");
+        if (nt_slice_is_one_of(nt_slice_next(&parameter, "="), signatures))
+            return true;
+    }
+    return false;
+}
+
+uint64_t nt_secret_fingerprint(nt_slice text)
+{
+    return XXH3_64bits(text.start, text.length);
+}
+
+char *nt_secret_free_name(const char *url)
+{
+    nt_buffer out = {0};
+    nt_buffer_add(&out, url, nt_url_site(url).length);
+    nt_url_normalize(&out, nt_url_path(url));
+
+    bool is_signed = nt_secret_is_signed(url);
+    const char *separator = "?";
+    for (nt_slice query = nt_url_query(url); query.length;) {
+        nt_slice parameter = nt_slice_next(&query, "&");
+        nt_slice value = parameter;
+        nt_slice name = nt_slice_next(&value, "=");
+        if (is_signed && is_part_of_signature(name))
+            continue;
+        nt_buffer_add_text(&out, separator);
+        separator = "&";
+        if (value.length && looks_secret(name))
+            nt_buffer_format(&out, "%.*s=~%016" PRIx64, NT_SLICE_ARGS(name),
+                             nt_secret_fingerprint(value));
+        else
+            nt_url_normalize(&out, parameter);
+    }
+    return nt_buffer_take(&out);
+}
+
+nt_slice nt_secret_free_part(nt_slice text)
+{
+    const char *at = memrchr(text.start, '@', text.length);
+    nt_slice rest = text;
+    nt_slice shown = nt_slice_next(&rest, "?#");
+    if (at) {
+        /* A password may hold any character, and so may a query. */
+        shown.length = nt_less(shown.length, (size_t)(at + 1 - text.start));
+        shown.start = at + 1;
+    }
+    shown.length = nt_min(shown.length, 200);
+    return shown;
+}
+
+void nt_secret_mask(char *text, nt_slice secret)
+{
+    if (secret.length < LEAST_SECRET_BYTES)
+        return;
+    char *end = text + strlen(text);
+    while ((text = memmem(text, (size_t)(end - text), secret.start, secret.length))) {
+        memset(text, '*', secret.length);
+        text += secret.length;
+    }
+}
+
+void nt_secret_mask_url(char *text, const char *url)
+{
+    for (nt_slice query = nt_url_query(url); query.length;) {
+        nt_slice value = nt_slice_next(&query, "&");
+        if (!looks_secret(nt_slice_next(&value, "=")))
+            continue;
+        nt_buffer decoded = {0};
+        nt_url_decode(&decoded, value);
+        nt_secret_mask(text, value);
+        nt_secret_mask(text, nt_slice_of(decoded.bytes));
+        nt_buffer_clear(&decoded);
+    }
+}

@@ -1,0 +1,174 @@
+#include "cache/origin/policy/version.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cache/origin/policy/secret.h"
+#include "cache/origin/policy/url.h"
+
+/* A file can change twice within one tick of Last-Modified, and the clocks behind that field and
+ * Date may differ. This is RFC 7232's margin. */
+enum {
+    SETTLED_SECONDS = 60
+};
+
+uint64_t nt_version_place(const char *url)
+{
+    return nt_secret_fingerprint(nt_url_path(url)) >> 1;
+}
+
+nt_slice nt_version_tag(const nt_reply *reply)
+{
+    nt_slice tag = nt_reply_field(reply, "ETag");
+    nt_slice_skip(&tag, "W/");
+    nt_slice_skip(&tag, "\"");
+    return nt_slice_trim_end(tag, '"');
+}
+
+static nt_slice strong_tag(const nt_reply *reply)
+{
+    nt_slice field = nt_reply_field(reply, "ETag");
+    return nt_slice_skip(&field, "W/") ? nt_slice_of(NULL) : nt_version_tag(reply);
+}
+
+nt_status nt_version_check_form(const nt_reply *reply, nt_extent *extent)
+{
+    nt_slice coding = nt_reply_coding(reply);
+    if (coding.length && reply->status != 416)
+        return nt_fail(NT_ERR_PROTOCOL,
+                       "the origin sends it compressed (%.*s), though asked for its plain bytes",
+                       NT_SLICE_ARGS(coding));
+    if (nt_reply_extent(reply, extent))
+        return NT_OK;
+    if (reply->status == 200 || reply->status == 206)
+        return nt_fail(NT_ERR_PROTOCOL, "the origin's Content-Range is missing or at odds with "
+                                        "its reply");
+    return nt_fail(NT_ERR_PROTOCOL, "the origin answers %u, and not with the file's bytes",
+                   reply->status);
+}
+
+nt_status nt_version_learn(nt_file_version *version, const nt_reply *reply, const char *url)
+{
+    nt_extent extent;
+    nt_status status = nt_version_check_form(reply, &extent);
+    if (status != NT_OK)
+        return status;
+    if (reply->status == 416 && extent.size != 0)
+        return nt_fail(NT_ERR_PROTOCOL, "the origin answers 416 for the file's first byte");
+
+    *version = (nt_file_version){.proof = NT_PROOF_NONE, .size = extent.size};
+    version->place = nt_version_place(url);
+    uint64_t now = 0;
+    uint64_t modified = 0;
+    nt_slice tag = strong_tag(reply);
+    if (extent.size == NT_SIZE_UNKNOWN)
+        return NT_OK;
+    if (tag.length && nt_slice_copy(tag, version->tag, sizeof version->tag)) {
+        version->proof = NT_PROOF_TAG;
+    } else if (nt_reply_date(reply, "Last-Modified", &modified) && modified > 1 &&
+               nt_reply_date(reply, "Date", &now) && modified + SETTLED_SECONDS <= now) {
+        /* Reproducible builds and image layers give every file the date 0 or 1. */
+        version->proof = NT_PROOF_DATE;
+        version->modified = modified;
+    } else if (extent.size == 0) {
+        version->proof = NT_PROOF_DECLARED;
+    }
+    return NT_OK;
+}
+
+static nt_status fail_unproven(const nt_reply *reply)
+{
+    if (nt_reply_is_page(reply))
+        return nt_fail(NT_ERR_PROTOCOL, "a web page came in place of the file (does this network "
+                                        "want a login?)");
+    return nt_fail(NT_ERR_PROTOCOL, "the origin's reply lacks the validator that the file was "
+                                    "opened with");
+}
+
+static nt_status fail_changed(const char *what)
+{
+    return nt_fail(NT_ERR_CHANGED,
+                   "it has changed on the origin since it was opened (its %s "
+                   "differs); open it again for the new version",
+                   what);
+}
+
+static nt_status check_validator(const nt_file_version *version, const nt_reply *reply)
+{
+    uint64_t modified = 0;
+    nt_slice tag = version->proof == NT_PROOF_TAG ? strong_tag(reply) : nt_version_tag(reply);
+    if (version->proof == NT_PROOF_DATE) {
+        if (!nt_reply_date(reply, "Last-Modified", &modified))
+            return fail_unproven(reply);
+        return modified == version->modified ? NT_OK : fail_changed("Last-Modified");
+    }
+    if (!tag.length && version->proof == NT_PROOF_TAG)
+        return fail_unproven(reply);
+    if (tag.length && version->tag[0] && !nt_slice_equals(tag, version->tag))
+        return fail_changed("ETag");
+    return NT_OK;
+}
+
+nt_status nt_version_check(const nt_file_version *version, const nt_reply *reply, const char *url,
+                           uint64_t offset, nt_extent *extent)
+{
+    nt_status status = nt_version_check_form(reply, extent);
+    if (status == NT_OK && reply->status != 416)
+        status = check_validator(version, reply);
+    if (status != NT_OK)
+        return status;
+
+    bool has_validator = version->proof == NT_PROOF_TAG || version->proof == NT_PROOF_DATE;
+    if (!has_validator && extent->size != version->size && nt_reply_is_page(reply))
+        return fail_unproven(reply);
+    if (extent->size != NT_SIZE_UNKNOWN && extent->size != version->size)
+        return fail_changed("size");
+    if (version->proof != NT_PROOF_ADDRESS && nt_version_place(url) != version->place)
+        return fail_changed("redirect");
+    if (reply->status == 416)
+        return nt_fail(NT_ERR_PROTOCOL, "the origin answers 416 for a range within the file");
+
+    if (extent->end == NT_SIZE_UNKNOWN)
+        extent->end = version->size;
+    if (extent->start > offset || extent->end > version->size ||
+        (extent->end <= offset && version->size > 0))
+        return nt_fail(NT_ERR_PROTOCOL,
+                       "asked for bytes from %" PRIu64 ", the origin sends %" PRIu64 "-%" PRIu64,
+                       offset, extent->start, extent->end - 1);
+    return NT_OK;
+}
+
+char *nt_version_memo(const nt_file_version *version)
+{
+    nt_buffer out = {0};
+    nt_buffer_format(&out, "%c,%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%s,%s,", (char)version->proof,
+                     version->size, version->modified, version->place, version->commit,
+                     version->hash);
+    nt_url_encode(&out, nt_slice_of(version->tag), "");
+    return nt_buffer_take(&out);
+}
+
+static bool recall_hash(nt_slice *rest, char into[NT_HASH_BYTES])
+{
+    nt_slice hash = nt_slice_next(rest, ",");
+    return (!hash.length || nt_slice_is_made_of(hash, NT_DIGITS "abcdef")) &&
+           nt_slice_copy(hash, into, NT_HASH_BYTES);
+}
+
+bool nt_version_recall(nt_file_version *version, const char *memo)
+{
+    *version = (nt_file_version){.proof = (nt_proof)memo[0]};
+    nt_slice rest = nt_slice_of(memo);
+    nt_slice proof = nt_slice_next(&rest, ",");
+    if (proof.length != 1 || !nt_slice_is_made_of(proof, "tdia") ||
+        !nt_slice_number(&rest, &version->size) || !nt_slice_skip(&rest, ",") ||
+        !nt_slice_number(&rest, &version->modified) || !nt_slice_skip(&rest, ",") ||
+        !nt_slice_number(&rest, &version->place) || !nt_slice_skip(&rest, ",") ||
+        !recall_hash(&rest, version->commit) || !recall_hash(&rest, version->hash))
+        return false;
+    nt_buffer tag = {0};
+    nt_url_decode(&tag, rest);
+    bool fits = !tag.failed && nt_slice_copy(nt_slice_of(tag.bytes), version->tag, NT_TAG_BYTES);
+    nt_buffer_clear(&tag);
+    return fits && (version->proof != NT_PROOF_TAG || version->tag[0]);
+}

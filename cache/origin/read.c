@@ -1,0 +1,202 @@
+/* Reading over HTTP: a range of one version, or a whole file from one reply. */
+#include <inttypes.h>
+
+#include "cache/origin/net.h"
+#include "cache/origin/policy/retry.h"
+#include "cache/origin/state.h"
+#include "common/log.h"
+
+enum {
+    FAILURES_A_TARGET = 4 /* after which the host that we were sent to may be the trouble */
+};
+
+static nt_step fail_busy(void)
+{
+    return nt_step_with(NT_STEP_FAIL, NT_ERR_BUSY, "its origin ignores Range");
+}
+
+static nt_step send_read(nt_transfer *transfer)
+{
+    nt_origin *origin = transfer->origin;
+    const nt_service *service = transfer->locator->service;
+    if (transfer->failures && transfer->failures % FAILURES_A_TARGET == 0 && !transfer->has_renewed)
+        nt_origin_forget_target(origin, transfer->generation);
+
+    if (origin->is_indirect && !origin->target) {
+        if (origin->finder && origin->finder != transfer) {
+            transfer->has_renewed = service->resolve;
+            transfer->resume_ms = NT_NEVER;
+            return NT_STEP_WAIT;
+        }
+        origin->finder = transfer;
+        transfer->has_renewed = true;
+        if (service->resolve) {
+            transfer->task = service->resolve;
+            return NT_STEP_AGAIN;
+        }
+    }
+    bool is_ranged = transfer->job->kind == NT_JOB_READ;
+    transfer->is_head = false;
+    transfer->range_start = transfer->position;
+    transfer->range_end = is_ranged ? transfer->end : 0;
+    transfer->generation = origin->generation;
+    return nt_transfer_send(transfer, origin->target ? nt_slice_dup(nt_slice_of(origin->target))
+                                                     : service->file_url(origin));
+}
+
+/* A target that refuses, or shows something else, may only have expired. */
+static bool renew(nt_transfer *transfer)
+{
+    if (!transfer->origin->is_indirect || transfer->has_renewed)
+        return false;
+    nt_origin_forget_target(transfer->origin, transfer->generation);
+    transfer->is_retry = true;
+    return true;
+}
+
+/* What to do about a reply that failed its check. */
+static nt_step reject(nt_transfer *transfer)
+{
+    if (renew(transfer))
+        return NT_STEP_AGAIN;
+    return nt_last_status() == NT_ERR_CHANGED ? NT_STEP_FAIL : NT_STEP_DOUBT;
+}
+
+static nt_step accept_payload(nt_transfer *transfer, nt_extent extent)
+{
+    nt_origin *origin = transfer->origin;
+    nt_exchange *exchange = transfer->exchange;
+    nt_file_version *version = &origin->version;
+    if (version->proof == NT_PROOF_ADDRESS && !version->tag[0] &&
+        transfer->generation == origin->generation)
+        nt_slice_copy(nt_version_tag(&exchange->reply), version->tag, sizeof version->tag);
+    if (!transfer->locator->service->resolve &&
+        (transfer->redirects || origin->finder == transfer) &&
+        nt_origin_set_target(origin, transfer->redirects ? transfer->url : NULL) != NT_OK)
+        return NT_STEP_FAIL;
+    exchange->is_payload = true;
+    exchange->position = extent.start;
+    exchange->end = extent.end;
+    return NT_STEP_WAIT;
+}
+
+static nt_step conclude_refusal(nt_transfer *transfer)
+{
+    const nt_reply *reply = &transfer->exchange->reply;
+    nt_extent extent;
+    if (reply->status == 416) {
+        (void)nt_version_check(&transfer->origin->version, reply, transfer->url, transfer->position,
+                               &extent);
+        return reject(transfer);
+    }
+    bool is_lasting = reply->status >= 400 && nt_retry_meaning(reply->status) != NT_ERR_NETWORK;
+    return is_lasting && renew(transfer) ? NT_STEP_AGAIN : NT_STEP_USUAL;
+}
+
+/* A range. */
+
+static nt_step attempt_range(nt_transfer *transfer)
+{
+    nt_origin *origin = transfer->origin;
+    nt_exchange *parked = origin->parked;
+    if (transfer->position == transfer->end)
+        return NT_STEP_DONE;
+    if (origin->ignores_range && transfer->was_planned_for_ranges)
+        return fail_busy();
+
+    origin->parked = NULL;
+    if (parked && !parked->is_over && parked->position <= transfer->position) {
+        nt_exchange_adopt(parked, transfer);
+        return NT_STEP_WAIT;
+    }
+    nt_exchange_close(parked);
+    return send_read(transfer);
+}
+
+static nt_step discover_ignored_range(nt_transfer *transfer)
+{
+    nt_origin *origin = transfer->origin;
+    origin->ignores_range = true;
+    nt_warn("%s: the origin ignores Range, so the file is streamed from its start",
+            transfer->locator->name);
+    NT_LIST_FOR_EACH (nt_transfer, each, nt_net_transfers(origin->net), node) {
+        if (each->origin == origin && each->job->kind == NT_JOB_READ &&
+            each->verdict != NT_STEP_FAIL)
+            nt_transfer_rule(each, fail_busy());
+    }
+    return fail_busy();
+}
+
+static nt_step take_range_head(nt_transfer *transfer)
+{
+    nt_origin *origin = transfer->origin;
+    const nt_reply *reply = &transfer->exchange->reply;
+    nt_extent extent;
+    if (nt_version_check(&origin->version, reply, transfer->url, transfer->position, &extent) !=
+        NT_OK)
+        return reject(transfer);
+
+    bool is_stream = reply->status == 200 && !nt_reply_field(reply, "Content-Range").length &&
+                     (transfer->position > 0 || transfer->end < origin->version.size);
+    if (is_stream && !origin->ignores_range && transfer->wholes++ < origin->forgivable_wholes)
+        return nt_step_with(NT_STEP_RETRY, NT_ERR_PROTOCOL,
+                            "the origin answers a range with the whole file");
+    nt_origin_note_ranges(origin, reply);
+    nt_step step = accept_payload(transfer, extent);
+    transfer->exchange->is_stream = is_stream && step == NT_STEP_WAIT;
+    if (transfer->exchange->is_stream && !origin->ignores_range)
+        return discover_ignored_range(transfer);
+    return step;
+}
+
+static nt_step conclude_range(nt_transfer *transfer)
+{
+    const nt_exchange *exchange = transfer->exchange;
+    if (!exchange->is_payload)
+        return conclude_refusal(transfer);
+    if (transfer->position == transfer->end)
+        return NT_STEP_DONE;
+    /* A 206 may hold less than was asked. */
+    return transfer->position == exchange->end ? NT_STEP_AGAIN : nt_transfer_broke(transfer);
+}
+
+const nt_task nt_read_task = {
+    .attempt = attempt_range, .take_head = take_range_head, .conclude = conclude_range};
+
+/* The whole file. */
+
+static nt_step take_whole_head(nt_transfer *transfer)
+{
+    const nt_file_version *version = &transfer->origin->version;
+    const nt_reply *reply = &transfer->exchange->reply;
+    nt_extent extent;
+    nt_status status = version->proof == NT_PROOF_NONE
+                           ? nt_version_check_form(reply, &extent)
+                           : nt_version_check(version, reply, transfer->url, 0, &extent);
+    if (status != NT_OK)
+        return reject(transfer);
+    if (extent.size == NT_SIZE_UNKNOWN && reply->status == 200)
+        extent.size = extent.end = version->size;
+    if (extent.start != 0 || extent.end != extent.size)
+        return nt_step_with(NT_STEP_DOUBT, NT_ERR_PROTOCOL, "the origin sends only a part of it");
+    if (version->size != NT_SIZE_UNKNOWN && extent.size != version->size)
+        return nt_step_with(NT_STEP_DOUBT, NT_ERR_CHANGED,
+                            "it has changed on the origin, from %" PRIu64 " to %" PRIu64 " bytes",
+                            version->size, extent.size);
+    return accept_payload(transfer, extent);
+}
+
+static nt_step conclude_whole(nt_transfer *transfer)
+{
+    const nt_exchange *exchange = transfer->exchange;
+    if (!exchange->is_payload)
+        return conclude_refusal(transfer);
+    if (exchange->result == NT_HTTP_COMPLETE &&
+        (exchange->end == NT_SIZE_UNKNOWN || transfer->position == exchange->end))
+        return NT_STEP_DONE;
+    nt_step step = nt_transfer_broke(transfer);
+    return transfer->position == 0 ? step : NT_STEP_FAIL;
+}
+
+const nt_task nt_whole_task = {
+    .attempt = send_read, .take_head = take_whole_head, .conclude = conclude_whole};

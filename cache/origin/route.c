@@ -1,0 +1,140 @@
+#include "cache/origin/route.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache/origin/policy/secret.h"
+#include "cache/origin/policy/url.h"
+#include "common/options.h"
+#include "common/text.h"
+
+const char *nt_variable(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *nt_first_variable_of(const char *const *names)
+{
+    while (*names && !nt_variable(*names))
+        names++;
+    return *names ? nt_variable(*names) : NULL;
+}
+
+char *nt_expand_home(const char *path)
+{
+    const char *home = nt_variable("HOME");
+    if (home && path[0] == '~' && (path[1] == '/' || path[1] == '\0'))
+        return nt_text_format("%s%s", home, path + 1);
+    return nt_text_format("%s", path);
+}
+
+/* Container images often point one variable at the system's bundle. That must not hide a bundle
+ * that the user names in the other. */
+static const char *choose_ca_file(void)
+{
+    static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                                 "/etc/pki/tls/certs/ca-bundle.crt", NULL};
+    const char *first = nt_variable("CURL_CA_BUNDLE");
+    const char *second = nt_variable("SSL_CERT_FILE");
+    bool gives_way = !first || (second && nt_slice_is_one_of(nt_slice_of(first), system_bundles));
+    return gives_way ? second : first;
+}
+
+/* Under CGI, a visitor can set HTTP_PROXY. */
+static const char *choose_http_proxy(void)
+{
+    if (nt_variable("REQUEST_METHOD"))
+        return nt_first_variable("http_proxy", "all_proxy", "ALL_PROXY");
+    return nt_first_variable("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY");
+}
+
+static nt_status add_header(nt_buffer *out, nt_slice line)
+{
+    static const char *const ours[] = {"Host", "Range", "Accept-Encoding", NULL};
+    nt_slice site = nt_slice_next(&line, " \t");
+    nt_slice name = nt_slice_trim(nt_slice_next(&line, ":"));
+    nt_slice value = nt_slice_trim(line);
+    if (!nt_slice_is_made_of(name, NT_ALPHANUMERIC "-_.") || !value.length ||
+        nt_slice_has_control(value))
+        return nt_fail(NT_ERR_INVALID, "it must read as in \"https://host X-Api-Key: 123\"");
+    if (nt_slice_is_one_of(name, ours))
+        return nt_fail(NT_ERR_INVALID, "%.*s cannot be replaced", NT_SLICE_ARGS(name));
+
+    char *text = nt_text_format("%s%.*s", nt_slice_holds(site, "://") ? "" : "https://",
+                                NT_SLICE_ARGS(site));
+    char *url = NULL;
+    nt_status status = text ? nt_url_clean(nt_slice_of(text), &url, NULL) : nt_failure();
+    if (status == NT_OK && strcmp(nt_url_path(url).start, "/") != 0)
+        status = nt_fail(NT_ERR_INVALID, "it must start with a site, with no path");
+    if (status == NT_OK)
+        nt_buffer_format(out, "%s %.*s: %.*s\n", url, NT_SLICE_ARGS(name), NT_SLICE_ARGS(value));
+    free(text);
+    free(url);
+    return status;
+}
+
+static nt_status load_headers(nt_route *route)
+{
+    nt_buffer out = {0};
+    nt_slice lines = nt_slice_of(nt_option(NT_OPT_HEADERS)->text);
+    for (unsigned number = 1; lines.length; number++) {
+        nt_slice line = nt_slice_trim(nt_slice_next(&lines, "\n"));
+        if (line.length && add_header(&out, line) != NT_OK) {
+            nt_buffer_clear(&out);
+            return nt_fail(nt_failure(), "line %u of NT_HEADERS is wrong: %s", number,
+                           nt_last_error());
+        }
+    }
+    route->headers = nt_buffer_take(&out);
+    return route->headers ? NT_OK : nt_failure();
+}
+
+static bool keep(char **into, const char *value)
+{
+    *into = value ? nt_slice_dup(nt_slice_of(value)) : NULL;
+    return *into || !value;
+}
+
+nt_status nt_route_load(nt_route *route)
+{
+    const char *ca_file = choose_ca_file();
+    bool kept = keep(&route->http_proxy, choose_http_proxy()) &&
+                keep(&route->https_proxy,
+                     nt_first_variable("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")) &&
+                keep(&route->no_proxy, nt_first_variable("no_proxy", "NO_PROXY")) &&
+                keep(&route->ca_file, ca_file) &&
+                keep(&route->ca_folder, ca_file ? NULL : nt_variable("SSL_CERT_DIR"));
+    return kept ? load_headers(route) : nt_failure();
+}
+
+void nt_route_clear(nt_route *route)
+{
+    free(route->http_proxy);
+    free(route->https_proxy);
+    free(route->no_proxy);
+    free(route->ca_file);
+    free(route->ca_folder);
+    free(route->headers);
+    *route = (nt_route){0};
+}
+
+void nt_route_add_headers(const nt_route *route, const char *url, nt_buffer *headers)
+{
+    for (nt_slice lines = nt_slice_of(route->headers); lines.length;) {
+        nt_slice header = nt_slice_next(&lines, "\n");
+        if (nt_url_same_site(nt_slice_next(&header, " ").start, url))
+            nt_buffer_format(headers, "%.*s\n", NT_SLICE_ARGS(header));
+    }
+}
+
+void nt_route_mask(const nt_route *route, char *text)
+{
+    for (nt_slice lines = nt_slice_of(route->headers); lines.length;) {
+        nt_slice words = nt_slice_next(&lines, "\n");
+        nt_slice_next(&words, " ");
+        nt_slice_next(&words, " ");
+        while (words.length)
+            nt_secret_mask(text, nt_slice_next(&words, " ;,"));
+    }
+}

@@ -1,0 +1,136 @@
+/* A job in progress. A *task* says what to ask and what a reply means; the transfer does what all
+ * tasks share: redirects, retries, stalls, the deadline and the final sentence.
+ *
+ *                  attempt                    the reply ends, breaks or stalls
+ *     waiting  ------------->  exchanging  -------------------------------------->  conclude
+ *        ^                         ^                                                 | | |
+ *        |                         '------------- a redirect, or AGAIN --------------' | |
+ *        '----------------------------------------- RETRY or DOUBT --------------------' |
+ *                                                             ended  <-- DONE or FAIL ---'
+ *
+ * 1. Only a reply that the task has accepted is payload, and `position` only rises: the job gets
+ *    each byte once and in order.
+ * 2. Within libcurl's callbacks nothing is opened, closed or ended. A decision made there waits in
+ *    `verdict` for the next step.
+ * 3. Only new bytes, or a new page of a listing, put off the deadline. */
+#ifndef NT_CACHE_ORIGIN_TRANSFER_H
+#define NT_CACHE_ORIGIN_TRANSFER_H
+
+#include "cache/origin/exchange.h"
+#include "cache/origin/policy/listing.h"
+#include "cache/origin/policy/version.h"
+#include "common/list.h"
+#include "common/os.h"
+
+/* With the last three, this thread's error holds the cause, without the file's name. */
+typedef enum nt_step {
+    NT_STEP_WAIT,  /* for the exchange, or for `resume_ms` */
+    NT_STEP_USUAL, /* no opinion on this reply: go by its status */
+    NT_STEP_AGAIN, /* attempt at once */
+    NT_STEP_DONE,
+    NT_STEP_RETRY, /* attempt after a backoff, until the deadline */
+    NT_STEP_DOUBT, /* the same, but only a few times in a row */
+    NT_STEP_FAIL
+} nt_step;
+
+#define nt_step_with(step, ...) (nt_error_set(__VA_ARGS__), (step))
+
+typedef struct nt_task {
+    nt_step (*attempt)(nt_transfer *transfer);
+
+    /* Judges the head of a success, within libcurl, and may make the exchange payload. */
+    nt_step (*take_head)(nt_transfer *transfer);
+
+    /* Judges a reply whose head came, once it is over, however it ended. */
+    nt_step (*conclude)(nt_transfer *transfer);
+
+    /* For replies that are documents, not the file: the largest to keep. */
+    size_t most_text_bytes;
+} nt_task;
+
+extern const nt_task nt_probe_task;
+extern const nt_task nt_read_task;
+extern const nt_task nt_whole_task;
+
+struct nt_transfer {
+    nt_list node;
+    nt_job *job;
+    nt_origin *origin;
+    const nt_locator *locator;
+    const nt_task *task;
+    _Atomic bool is_cancelled; /* any thread */
+
+    /* The request. A task sets the first three before it sends. */
+    bool is_head;
+    uint64_t range_start;
+    uint64_t range_end; /* 0: no range */
+    char *url;
+    unsigned redirects;
+    bool is_retry;
+    nt_exchange *exchange;
+
+    /* The bytes [position, end) are still to be delivered. */
+    uint64_t position;
+    uint64_t end;
+
+    /* The pace. The counts are of events since the last progress. */
+    uint64_t patience_ms;
+    uint64_t progress_ms;
+    uint64_t resume_ms;  /* NT_NEVER while it waits for the origin's finder */
+    bool has_progressed; /* in this attempt */
+    unsigned failures;
+    unsigned doubts;
+    unsigned stalls;
+    unsigned wholes;
+    bool has_renewed;
+
+    nt_step verdict;
+    nt_error cause; /* of the verdict, or of the last failure */
+    bool cause_is_the_jobs;
+
+    /* What tasks remember between requests. */
+    bool avoids_head;
+    bool was_planned_for_ranges;
+    uint64_t generation; /* of the target that was asked */
+    nt_file_version found;
+    char asked[NT_HASH_BYTES]; /* the commit or the region that the request named */
+    nt_listing listing;
+};
+
+/* For the net. A step returns true, with the `outcome`, once the transfer has ended. */
+nt_status nt_transfer_new(nt_job *job, nt_transfer **transfer);
+bool nt_transfer_step(nt_transfer *transfer, uint64_t now_ms, nt_error *outcome);
+uint64_t nt_transfer_wake_ms(const nt_transfer *transfer);
+void nt_transfer_free(nt_transfer *transfer);
+
+/* For the exchange. Taking returns false if some of the bytes are not this transfer's. */
+void nt_transfer_rule(nt_transfer *transfer, nt_step verdict);
+bool nt_transfer_take_payload(nt_transfer *transfer, const char *bytes, size_t length);
+
+/* The rest are for tasks. */
+
+/* Requests `url`, and takes it. NULL stands for a failure to make it. */
+nt_step nt_transfer_send(nt_transfer *transfer, char *url);
+
+/* The same, by HEAD or else by a GET of the first byte. */
+nt_step nt_transfer_send_probe(nt_transfer *transfer, char *url);
+
+/* Hands bytes to the job: NT_STEP_WAIT, or NT_STEP_FAIL with the job's own error. */
+nt_step nt_transfer_deliver(nt_transfer *transfer, const void *bytes, size_t length);
+
+/* Ends a page of the listing, and takes `next`. After the last page, delivers the listing. */
+nt_step nt_transfer_turn_page(nt_transfer *transfer, char *next);
+
+/* NT_STEP_WAIT if the reply is a whole document; else what to do about it. */
+nt_step nt_transfer_check_document(nt_transfer *transfer);
+
+/* For a reply that broke off or stalled. */
+nt_step nt_transfer_broke(nt_transfer *transfer);
+
+/* "HOST answers 403 (its reason)", with secrets masked. */
+typedef struct nt_answer {
+    char text[512];
+} nt_answer;
+nt_answer nt_transfer_answer(const nt_transfer *transfer);
+
+#endif

@@ -1,0 +1,177 @@
+/* What replies mean, and when to try again: no socket is involved. */
+#include <stdlib.h>
+
+#include "cache/origin/policy/document.h"
+#include "cache/origin/policy/retry.h"
+#include "cache/origin/policy/version.h"
+#include "common/os.h"
+#include "tests/cache/origin/client.h"
+
+#define URL "http://one.test/file"
+#define NOON "Date: Sun, 06 Nov 1994 12:00:00 GMT\n"
+
+/* Lasts until the next. */
+static const nt_reply *reply_of(const char *head)
+{
+    static nt_reply reply;
+    nt_reply_clear(&reply);
+    nt_test_text text = nt_test_format("HTTP/1.1 %s\n\n", head);
+    for (nt_slice lines = nt_slice_of(text.text); lines.length;)
+        assert_true(nt_reply_add_line(&reply, nt_slice_next(&lines, "\n")));
+    assert_true(reply.is_complete);
+    return &reply;
+}
+
+static nt_file_version learn(const char *fields)
+{
+    nt_file_version version;
+    assert_ok(
+        nt_version_learn(&version, reply_of(NT_TEXT("200\nContent-Length: 100\n%s", fields)), URL));
+    assert_int_equal(version.size, 100);
+    return version;
+}
+
+TEST(only_a_strong_tag_or_a_settled_date_is_a_validator)
+{
+    assert_int_equal(learn("etag: \"a\"").proof, NT_PROOF_TAG);
+    assert_int_equal(learn("ETag: W/\"a\"").proof, NT_PROOF_NONE);
+    assert_int_equal(learn("ETag: \"\"").proof, NT_PROOF_NONE);
+    assert_int_equal(learn("Accept-Ranges: bytes").proof, NT_PROOF_NONE);
+    assert_int_equal(learn(NOON "Last-Modified: Sun, 06 Nov 1994 11:59:00 GMT").proof,
+                     NT_PROOF_DATE);
+    assert_int_equal(learn(NOON "Last-Modified: Sun, 06 Nov 1994 11:59:01 GMT").proof,
+                     NT_PROOF_NONE);
+    assert_int_equal(learn(NOON "Last-Modified: Thu, 01 Jan 1970 00:00:01 GMT").proof,
+                     NT_PROOF_NONE);
+    assert_int_equal(learn("Last-Modified: Sun, 06 Nov 1994 11:00:00 GMT").proof, NT_PROOF_NONE);
+}
+
+TEST(each_reply_is_held_to_the_version)
+{
+    static const struct {
+        const char *head;
+        nt_status status;
+        const char *words;
+    } cases[] = {
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-19/100\nContent-Length: 10", NT_OK, NULL},
+        {"103\nETag: \"b\"\n\nHTTP/1.1 206\nETag: \"a\"\nContent-Range: bytes 9-10/*", NT_OK, NULL},
+        {"200\nETag: \"a\"\nContent-Length: 100", NT_OK, NULL},
+        {"206\nETag: \"b\"\nContent-Range: bytes 10-19/100", NT_ERR_CHANGED, "ETag"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-19/101", NT_ERR_CHANGED, "size"},
+        {"200\nETag: \"a\"\nContent-Length: 10", NT_ERR_CHANGED, "size"},
+        {"416\nContent-Range: bytes */5", NT_ERR_CHANGED, "size"},
+        {"416\nContent-Range: bytes */100", NT_ERR_PROTOCOL, "416"},
+        {"206\nETag: W/\"a\"\nContent-Range: bytes 10-19/100", NT_ERR_PROTOCOL, "validator"},
+        {"206\nContent-Range: bytes 10-19/100", NT_ERR_PROTOCOL, "validator"},
+        {"200\nContent-Type: text/html\nContent-Length: 7", NT_ERR_PROTOCOL, "login"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 11-19/100", NT_ERR_PROTOCOL, "sends 11-19"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 0-9/100", NT_ERR_PROTOCOL, "sends 0-9"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-100/*", NT_ERR_PROTOCOL, "sends 10-100"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-100/100", NT_ERR_PROTOCOL, "Content-Range"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-18446744073709551625/*", NT_ERR_PROTOCOL,
+         "Content-Range"},
+        {"206\nETag: \"a\"\nContent-Range: bytes 10-19/100\nContent-Length: 100", NT_ERR_PROTOCOL,
+         "Content-Range"},
+        {"206\nETag: \"a\"\nContent-Type: multipart/byteranges", NT_ERR_PROTOCOL, "Content-Range"},
+        {"200\nETag: \"a\"\nContent-Encoding: identity\nContent-Encoding: br", NT_ERR_PROTOCOL,
+         "compressed (br)"},
+        {"200\nETag: \"a\"\nTransfer-Encoding: gzip, chunked", NT_ERR_PROTOCOL, "compressed"},
+        {"204\nETag: \"a\"", NT_ERR_PROTOCOL, "204"},
+    };
+    nt_file_version version = learn("ETag: \"a\"");
+    nt_extent extent;
+    for (size_t i = 0; i < NT_COUNT_OF(cases); i++)
+        assert_fails(nt_version_check(&version, reply_of(cases[i].head), URL, 10, &extent),
+                     cases[i].status, cases[i].words);
+
+    const nt_reply *good = reply_of(cases[0].head);
+    assert_ok(nt_version_check(&version, good, "http://two.test/file?sig=1", 10, &extent));
+    assert_fails(nt_version_check(&version, good, URL "2", 10, &extent), NT_ERR_CHANGED,
+                 "redirect");
+}
+
+TEST(memo_keeps_a_version_and_damage_shows)
+{
+    nt_file_version version = learn("ETag: \"a, b%20\xff\"");
+    nt_file_version again;
+    char *memo = nt_version_memo(&version);
+    assert_true(nt_version_recall(&again, memo));
+    assert_string_equal(again.tag, version.tag);
+    assert_int_equal(again.size, version.size);
+    assert_int_equal(again.place, version.place);
+    free(memo);
+    assert_false(nt_version_recall(&again, ""));
+    assert_false(nt_version_recall(&again, "t,100,0,5,,,"));
+    assert_false(nt_version_recall(&again, "a,100,0,5,../x,,"));
+}
+
+TEST(origin_says_how_long_to_wait)
+{
+    assert_int_equal(nt_reply_wait_ms(reply_of("503\nRetry-After: 7")), 7000);
+    assert_int_equal(
+        nt_reply_wait_ms(reply_of("503\n" NOON "Retry-After: Sun, 06 Nov 1994 12:01:02 GMT")),
+        62000);
+    assert_int_equal(nt_reply_wait_ms(reply_of("429\nRateLimit: \"resolvers\";r=0;t=55")), 55000);
+    assert_int_equal(nt_reply_wait_ms(reply_of("503\nRateLimit: \"resolvers\";r=9;t=55")), 0);
+    assert_int_equal(nt_reply_wait_ms(reply_of("503\nRetry-After: soon")), 0);
+}
+
+TEST(next_page_is_found_among_links)
+{
+    const char *head = "200\nLink: </a>; rel=\"prev\"\nLink: </b>; rel=up, </c?d,e>; rel=\"next\"";
+    assert_true(nt_slice_equals(nt_reply_next_page(reply_of(head)), "/c?d,e"));
+    assert_int_equal(nt_reply_next_page(reply_of("200\nLink: </a>; rel=\"prev\"")).length, 0);
+}
+
+TEST(reason_is_read_from_any_kind_of_error_page)
+{
+    static const char *const cases[][2] = {
+        {"<Error><Code>SlowDown</Code><Message>a &amp; b</Message></Error>", "SlowDown: a & b"},
+        {"<html><head><title>502 Bad Gateway</title>", "502 Bad Gateway"},
+        {"{\"error\": {\"message\": \"no\"}}", "no"},
+        {"  first line\r\nsecond", "first line"},
+        {"\x1f\x8b\x08", ""},
+        {"<Error><Message>cut", ""},
+    };
+    for (size_t i = 0; i < NT_COUNT_OF(cases); i++) {
+        nt_buffer reason = {0};
+        nt_document_reason(nt_slice_of(cases[i][0]), &reason);
+        assert_string_equal(nt_buffer_text(&reason), cases[i][1]);
+        nt_buffer_clear(&reason);
+    }
+}
+
+TEST(backoff_doubles_with_jitter_up_to_a_limit)
+{
+    for (uint64_t random = 0; random < 5000; random += 7) {
+        assert_in_range(nt_retry_delay_ms(1, 0, random), 25, 50);
+        assert_in_range(nt_retry_delay_ms(4, 0, random), 200, 400);
+        assert_in_range(nt_retry_delay_ms(1000, 0, random), 2000, 4000);
+        assert_in_range(nt_retry_delay_ms(1, 9000, random), 9000, 9025);
+    }
+    assert_int_not_equal(nt_retry_delay_ms(3, 0, 1), nt_retry_delay_ms(3, 0, 2));
+}
+
+TEST(stall_is_retried_early_but_a_slow_origin_gets_its_time)
+{
+    assert_int_equal(nt_retry_stall_ms(60000, 30, 0), 2000);
+    assert_int_equal(nt_retry_stall_ms(60000, 30, 2), 8000);
+    assert_int_equal(nt_retry_stall_ms(60000, 30, 3), NT_NEVER);
+    assert_int_equal(nt_retry_stall_ms(60000, 3000, 0), 12000);
+    assert_int_equal(nt_retry_stall_ms(60000, 20000, 0), NT_NEVER);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_strong_tag_or_a_settled_date_is_a_validator),
+        cmocka_unit_test(each_reply_is_held_to_the_version),
+        cmocka_unit_test(memo_keeps_a_version_and_damage_shows),
+        cmocka_unit_test(origin_says_how_long_to_wait),
+        cmocka_unit_test(next_page_is_found_among_links),
+        cmocka_unit_test(reason_is_read_from_any_kind_of_error_page),
+        cmocka_unit_test(backoff_doubles_with_jitter_up_to_a_limit),
+        cmocka_unit_test(stall_is_retried_early_but_a_slow_origin_gets_its_time),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
