@@ -41,6 +41,9 @@ nt_status nt_cache_read(const nt_range *ranges, size_t count, nt_progress_fn pro
 nt_status nt_cache_fill(const nt_range *ranges, size_t count, bool keep, nt_progress_fn progress,
                         void *context);
 
+/* The cache's folder, which need not exist, for free(). NULL on failure. */
+char *nt_cache_folder(void);
+
 /* Stops fetching ahead and finishes background work. The threads end once nothing is mapped. */
 void nt_cache_shutdown(void);
 

@@ -58,6 +58,8 @@ uint64_t nt_stats_get(nt_stat_id id)
 {
     reader_fn *reader = cells[id].reader;
     uint64_t value = cells[id].value + (reader ? reader(id) : 0);
+    if (value > INT64_MAX) /* its parts were read an instant apart */
+        return 0;
     raise_peak(id, value);
     return value;
 }

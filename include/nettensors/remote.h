@@ -37,7 +37,7 @@ NT_API void *nt_alloc_remote_cow(const char *url, uint64_t offset, size_t length
 NT_API nt_status nt_prefetch(const void *ptr, size_t length);
 
 /* Waits until a range is there, for system calls too. It stays at least until this thread's next
- * nt_fetch in the same allocation, unless a touch can find no other room. */
+ * nt_fetch, unless a touch can find no other room. */
 NT_API nt_status nt_fetch(const void *ptr, size_t length);
 
 /* As nt_fetch, but the range stays whatever happens, in a forked child too, until nt_unpin of the

@@ -1,0 +1,156 @@
+/* The calls of cache.h that act on one range of one mapping. Each is a message to the pager. */
+#include "cache/cache.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/fetch/fetcher.h"
+#include "cache/mapping/hold.h"
+#include "cache/regions.h"
+#include "cache/service.h"
+#include "common/text.h"
+
+typedef struct range_call {
+    nt_call call;
+    nt_hold_name name; /* its range is the call's */
+} range_call;
+
+static bool is_lazy(const void *ptr, size_t length)
+{
+    nt_region region;
+    return length > 0 && nt_regions_find(ptr, &region) && !region.pages;
+}
+
+static nt_span blocks_of(const nt_mapping *mapping, const void *ptr, size_t length)
+{
+    return nt_span_meet(nt_span_covering(nt_mapping_offset(mapping, ptr), length), mapping->blocks);
+}
+
+typedef struct prefetch_message {
+    nt_message message;
+    const void *ptr;
+    size_t length;
+} prefetch_message;
+
+static void on_prefetch(nt_message *message)
+{
+    prefetch_message *prefetch = NT_CONTAINER_OF(message, prefetch_message, message);
+    nt_mapping *mapping = nt_mapping_find(prefetch->ptr);
+    nt_span span = mapping ? blocks_of(mapping, prefetch->ptr, prefetch->length) : NT_NO_BLOCKS;
+    if (mapping) {
+        NT_EACH_SPAN_BY (nt_mapping_first_absent, absent, mapping, span)
+            nt_fetcher_prefetch(mapping->file, absent);
+    }
+    free(prefetch);
+}
+
+nt_status nt_cache_prefetch(const void *ptr, size_t length)
+{
+    if (!is_lazy(ptr, length))
+        return NT_OK;
+    prefetch_message *prefetch = malloc(sizeof *prefetch);
+    if (!prefetch)
+        return nt_fail_heap();
+    *prefetch = (prefetch_message){{.run = on_prefetch}, ptr, length};
+    nt_inbox_post(&prefetch->message);
+    return NT_OK;
+}
+
+static void on_hold(nt_message *message)
+{
+    range_call *range = NT_CONTAINER_OF(message, range_call, call.message);
+    nt_mapping *mapping = NULL;
+    nt_spans blocks = {0};
+    nt_status status = nt_mapping_require(range->name.ptr, &mapping);
+    if (status == NT_OK &&
+        !nt_spans_add(&blocks, blocks_of(mapping, range->name.ptr, range->name.length)))
+        status = nt_fail_heap();
+    if (status == NT_OK)
+        nt_hold_begin(mapping, range->name, &blocks, &range->call);
+    else
+        nt_call_answer(&range->call, status);
+}
+
+static void on_unpin(nt_message *message)
+{
+    range_call *range = NT_CONTAINER_OF(message, range_call, call.message);
+    nt_status status = NT_OK;
+    if (!nt_hold_release(range->name))
+        status = nt_fail(NT_ERR_INVALID, "cannot unpin %zu bytes at %p: that range is not pinned",
+                         range->name.length, range->name.ptr);
+    nt_call_answer(&range->call, status);
+}
+
+static nt_status call_on_range(void (*run)(nt_message *), nt_hold_kind kind, const void *ptr,
+                               size_t length)
+{
+    range_call range = {.name = {kind, gettid(), ptr, length}};
+    return is_lazy(ptr, length) ? nt_call_make(&range.call, run) : NT_OK;
+}
+
+nt_status nt_cache_fetch(const void *ptr, size_t length)
+{
+    return call_on_range(on_hold, NT_HOLD_FETCHED, ptr, length);
+}
+
+nt_status nt_cache_pin(const void *ptr, size_t length)
+{
+    return call_on_range(on_hold, NT_HOLD_PINNED, ptr, length);
+}
+
+nt_status nt_cache_unpin(const void *ptr, size_t length)
+{
+    return call_on_range(on_unpin, NT_HOLD_PINNED, ptr, length);
+}
+
+typedef struct boundaries_call {
+    nt_call call;
+    const void *address;
+    uint64_t *offsets; /* ours; swapped for the file's old ones */
+    size_t count;
+} boundaries_call;
+
+static void on_boundaries(nt_message *message)
+{
+    boundaries_call *set = NT_CONTAINER_OF(message, boundaries_call, call.message);
+    nt_mapping *mapping = NULL;
+    nt_status status = nt_mapping_require(set->address, &mapping);
+    if (status == NT_OK) {
+        nt_readahead *readahead = &mapping->file->readahead;
+        uint64_t *old = readahead->boundaries;
+        for (size_t i = 0; i < set->count; i++)
+            set->offsets[i] += nt_mapping_offset(mapping, set->address);
+        readahead->boundaries = set->offsets;
+        readahead->boundary_count = set->count;
+        set->offsets = old;
+    }
+    nt_call_answer(&set->call, status);
+}
+
+nt_status nt_cache_set_boundaries(const void *address, const uint64_t *offsets, size_t count)
+{
+    if (!is_lazy(address, count))
+        return NT_OK;
+    boundaries_call set = {
+        .address = address, .offsets = calloc(count, sizeof *offsets), .count = count};
+    if (!set.offsets)
+        return nt_fail_heap();
+    memcpy(set.offsets, offsets, count * sizeof *offsets);
+    nt_status status = nt_call_make(&set.call, on_boundaries);
+    free(set.offsets);
+    return status;
+}
+
+char *nt_cache_folder(void)
+{
+    nt_store store;
+    if (nt_store_locate(&store) != NT_OK)
+        return NULL;
+    return nt_text_format("%s", store.root.text);
+}
+
+void nt_cache_shutdown(void)
+{
+    nt_service_shutdown();
+}

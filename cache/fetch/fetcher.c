@@ -1,0 +1,319 @@
+#include "cache/fetch/fetcher.h"
+
+#include <inttypes.h>
+
+#include "cache/fetch/copies.h"
+#include "cache/fetch/listener.h"
+#include "cache/fetch/part.h"
+#include "cache/fetch/place.h"
+#include "cache/fetch/plan.h"
+#include "cache/fetch/room.h"
+#include "cache/inbox.h"
+#include "cache/store/blocks.h"
+#include "common/options.h"
+#include "common/os.h"
+#include "common/stats.h"
+
+enum {
+    TOUCH_CONNECTIONS = 16, /* beyond NT_CONNECTIONS, so that a touch never queues behind a scan */
+    LEAST_FLYING_BLOCKS = 256,
+    STEPS_IN_A_TURN = 512, /* a long prefetch of what is cached must not hold up touches */
+    POLL_OTHERS_MS = 2,    /* nothing tells us when another process has marked a block */
+    RECHECK_DEFERRED_MS = 20
+};
+
+static struct {
+    uint64_t next_start_ns; /* for NT_BANDWIDTH */
+    unsigned fills;
+    uint64_t fill_began_us;
+} fetcher;
+
+static void hide_what_is_not_being_read(void)
+{
+    NT_EACH_FILE (file)
+        nt_file_let_go(file, NT_ALL_BLOCKS, false);
+}
+
+void nt_fetcher_start(void)
+{
+    nt_room_start(&nt_open_files.store, hide_what_is_not_being_read);
+}
+
+static bool ignores_range(const nt_file *file)
+{
+    return file->origin && nt_origin_ignores_range(file->origin);
+}
+
+void nt_fetcher_want(nt_file *file, nt_span span, nt_priority priority)
+{
+    nt_spans_add(&file->wanted[priority], nt_span_meet(span, nt_span_of(0, file->blocks)));
+}
+
+void nt_fetcher_prefetch(nt_file *file, nt_span span)
+{
+    uint64_t capacity = nt_place_capacity_blocks(file);
+    uint64_t room = nt_less(capacity - capacity / 8, file->wanted[NT_AHEAD].blocks);
+    nt_fetcher_want(file, nt_span_head(span, room), NT_AHEAD);
+}
+
+uint64_t nt_fetcher_window_blocks(const nt_file *file)
+{
+    return nt_min(nt_option(NT_OPT_READ_AHEAD)->number / NT_BLOCK_BYTES,
+                  nt_place_capacity_blocks(file) / 8 * 5);
+}
+
+void nt_fetcher_observe(nt_file *file, nt_span span)
+{
+    nt_learning_observe(&file->learning, span);
+    for (;;) {
+        nt_span next = nt_replay_next(&file->learning.replay, nt_fetcher_window_blocks(file));
+        if (nt_span_is_empty(next))
+            return;
+        nt_stats_add(NT_STAT_AHEAD_PROFILE_BYTES, nt_span_bytes_in(next, file->size));
+        nt_fetcher_want(file, next, NT_AHEAD);
+    }
+}
+
+void nt_fetcher_begin_fill(void)
+{
+    if (fetcher.fills++ == 0)
+        fetcher.fill_began_us = nt_wall_us();
+}
+
+void nt_fetcher_end_fill(void)
+{
+    if (--fetcher.fills == 0)
+        fetcher.fill_began_us = 0;
+}
+
+static bool link_is_full(const nt_file *file, nt_priority priority)
+{
+    uint64_t connections = nt_max(nt_option(NT_OPT_CONNECTIONS)->number, 1);
+    if (ignores_range(file) && !nt_list_is_empty(&file->parts))
+        return true;
+    if (priority == NT_TOUCHED && nt_parts_count() >= connections + TOUCH_CONNECTIONS)
+        return true;
+    uint64_t most_flying =
+        nt_max(nt_option(NT_OPT_READ_AHEAD)->number / NT_BLOCK_BYTES / 2, LEAST_FLYING_BLOCKS);
+    if (priority != NT_TOUCHED &&
+        (nt_parts_count() >= connections || nt_parts_flying_blocks() >= most_flying))
+        return true;
+    if (nt_now_ns() >= fetcher.next_start_ns)
+        return false;
+    nt_stats_add(NT_STAT_AHEAD_HELD_BANDWIDTH, 1);
+    nt_inbox_alarm(nt_div_up(fetcher.next_start_ns, 1000000));
+    return true;
+}
+
+static uint64_t part_blocks(const nt_file *file, nt_priority priority)
+{
+    uint64_t blocks = nt_plan_part_blocks(file->wanted[priority].blocks + nt_parts_flying_blocks(),
+                                          nt_place_capacity_blocks(file) / 2);
+    uint64_t rate = nt_option(NT_OPT_BANDWIDTH)->number;
+    return rate ? nt_clamp(rate / 16 / NT_BLOCK_BYTES, 1, blocks) : blocks;
+}
+
+static void pay_for_bandwidth(nt_span span)
+{
+    uint64_t rate = nt_option(NT_OPT_BANDWIDTH)->number;
+    if (rate == 0)
+        return;
+    /* A start that came a little late does not push back the next. */
+    uint64_t from_ns = nt_max(fetcher.next_start_ns, nt_less(nt_now_ns(), 5000000));
+    fetcher.next_start_ns = from_ns + nt_span_bytes(span) * 1000000000 / rate;
+}
+
+/* The next step for the file, given what the store, the copies and the parts hold. */
+static nt_step plan(nt_file *file, nt_priority priority)
+{
+    const nt_spans *wanted = &file->wanted[priority];
+    uint64_t most = part_blocks(file, priority);
+    nt_span reach = nt_span_head((nt_span){wanted->items[0].first, file->blocks}, most);
+    nt_spans held = {0};
+    if (file->entry)
+        nt_blocks_find(file->entry, reach, &held);
+    NT_EACH_RUN (run, &file->taken_over, reach)
+        nt_spans_remove(&held, run);
+    nt_span on_disk = nt_spans_first(&held, reach);
+
+    nt_step step = {NT_NO_BLOCKS, false};
+    if (nt_spans_add_all(&held, &file->copied, reach) && nt_parts_add_spans(file, reach, &held))
+        step = nt_plan_next(wanted, &held, most);
+    nt_spans_clear(&held);
+
+    /* Keep it from being evicted just before its reader comes. */
+    if (step.held && priority != NT_TOUCHED && on_disk.first == step.span.first &&
+        !nt_span_is_empty(on_disk)) {
+        step.span = nt_span_meet(step.span, on_disk);
+        nt_blocks_stamp(file->entry, step.span, true);
+    }
+    return step;
+}
+
+static void fail_offline(nt_file *file, nt_span span)
+{
+    uint64_t from = span.first * NT_BLOCK_BYTES;
+    nt_file_fail(file, span,
+                 nt_fail(NT_ERR_OFFLINE,
+                         "bytes %" PRIu64 " to %" PRIu64 " of %s are not cached, and we are "
+                         "offline (unset NT_OFFLINE and HF_HUB_OFFLINE to fetch them)",
+                         from, from + nt_span_bytes_in(span, file->size) - 1, nt_file_name(file)));
+}
+
+/* Returns the blocks, from the start of `span`, that have been dealt with. */
+static nt_span request(nt_file *file, nt_span span, nt_priority priority)
+{
+    if (nt_locator_is_offline(file->locator)) {
+        if (priority != NT_AHEAD)
+            fail_offline(file, span);
+        return span;
+    }
+    nt_learning_go_cold(&file->learning, &nt_open_files.store, nt_file_name(file), file->blocks);
+    nt_place place = nt_place_find(file, &span, priority != NT_AHEAD, fetcher.fill_began_us);
+    if (place == NT_PLACE_NOT_YET)
+        return NT_NO_BLOCKS;
+    if (place == NT_PLACE_CLAIMED) {
+        nt_spans_add(&file->deferred, span);
+        return span;
+    }
+    nt_spans_remove(&file->deferred, span);
+    nt_status status = nt_part_start(file, span, priority, place == NT_PLACE_MEMORY);
+    if (status == NT_OK)
+        pay_for_bandwidth(span);
+    else
+        nt_file_fail(file, span, status);
+    return span;
+}
+
+/* False if the file can do no more at this priority for now. */
+static bool take_step(nt_file *file, nt_priority priority)
+{
+    nt_spans *wanted = &file->wanted[priority];
+    if (wanted->count == 0 || (file->entry && file->entry->damaged))
+        return false;
+    nt_step step = plan(file, priority);
+    if (nt_span_is_empty(step.span) || (!step.held && link_is_full(file, priority)))
+        return false;
+    if (step.held && priority != NT_AHEAD && !nt_parts_bring(file, step.span.first))
+        nt_inbox_alarm(nt_now_ms() + 1); /* it came after its reader looked */
+    if (step.held)
+        nt_spans_remove(&file->deferred, step.span);
+    nt_span done = step.held ? step.span : request(file, step.span, priority);
+    nt_spans_remove(wanted, done);
+    return !nt_span_is_empty(done);
+}
+
+/* One reply, read from front to back, has to serve everybody. If the file fits, take all of it. */
+static void merge_wants(nt_file *file)
+{
+    uint64_t capacity = nt_place_capacity_blocks(file);
+    if (!file->swept && file->blocks <= capacity - capacity / 8)
+        nt_fetcher_want(file, NT_ALL_BLOCKS, NT_AWAITED);
+    file->swept = true;
+    nt_spans_add_all(&file->wanted[NT_AWAITED], &file->wanted[NT_TOUCHED], NT_ALL_BLOCKS);
+    nt_spans_add_all(&file->wanted[NT_AWAITED], &file->wanted[NT_AHEAD], NT_ALL_BLOCKS);
+    nt_spans_clear(&file->wanted[NT_TOUCHED]);
+    nt_spans_clear(&file->wanted[NT_AHEAD]);
+}
+
+static void drop_wants(nt_file *file)
+{
+    for (nt_priority priority = 0; priority < NT_PRIORITIES; priority++)
+        nt_spans_clear(&file->wanted[priority]);
+    nt_spans_clear(&file->deferred);
+}
+
+void nt_fetcher_release(nt_file *file)
+{
+    if (!nt_list_is_empty(&file->viewers))
+        return;
+    drop_wants(file);
+    nt_parts_cancel(file);
+    nt_learning_save(&file->learning, &nt_open_files.store, nt_file_name(file));
+    if (nt_list_is_empty(&file->parts))
+        nt_file_close(file);
+}
+
+static void prepare(nt_file *file)
+{
+    nt_spans_clear(&file->failed);
+    file->starved = false;
+    if (nt_list_is_empty(&file->viewers)) {
+        nt_fetcher_release(file);
+        return;
+    }
+    if (file->entry && file->entry->damaged)
+        nt_parts_cancel(file);
+    if (file->stalled || file->wanted[NT_AHEAD].count > 0 || (file->entry && file->entry->damaged))
+        nt_file_attach(file);
+
+    /* Whoever claimed them may have died, or given up. */
+    if (file->stalled && file->deferred.count > 0 && nt_now_ms() >= file->recheck_ms) {
+        nt_spans_add_all(&file->wanted[NT_AHEAD], &file->deferred, NT_ALL_BLOCKS);
+        file->recheck_ms = nt_now_ms() + RECHECK_DEFERRED_MS;
+    }
+    if (ignores_range(file))
+        merge_wants(file);
+}
+
+void nt_fetcher_pump(void)
+{
+    NT_EACH_FILE (file)
+        prepare(file);
+
+    /* The files take turns, so that the headers of many shards come together. */
+    unsigned steps = 0;
+    for (nt_priority priority = 0; priority < NT_PRIORITIES; priority++) {
+        for (unsigned before = UINT_MAX; steps != before && steps < STEPS_IN_A_TURN;) {
+            before = steps;
+            NT_EACH_FILE (file)
+                steps += take_step(file, priority);
+        }
+    }
+    if (steps >= STEPS_IN_A_TURN)
+        nt_inbox_alarm(0);
+
+    NT_EACH_FILE (file) {
+        if (file->stalled && file->deferred.count > 0)
+            nt_inbox_alarm(nt_now_ms() + POLL_OTHERS_MS);
+        file->stalled = false;
+    }
+    nt_room_tick();
+}
+
+void nt_fetcher_settle(void)
+{
+    NT_EACH_FILE (file) {
+        drop_wants(file);
+        nt_parts_cancel(file); /* whoever still waits asks again */
+        nt_learning_save(&file->learning, &nt_open_files.store, nt_file_name(file));
+    }
+}
+
+bool nt_fetcher_is_idle(void)
+{
+    return nt_parts_count() == 0 && nt_room_is_idle();
+}
+
+void nt_fetcher_stop(void)
+{
+    nt_room_stop();
+    nt_listener_stop();
+    if (nt_open_files.net)
+        nt_net_stop(nt_open_files.net);
+    nt_open_files.net = NULL;
+    fetcher.next_start_ns = 0;
+}
+
+void nt_fetcher_forget(void)
+{
+    nt_open_files.net = NULL;
+    fetcher.fills = 0;
+    fetcher.fill_began_us = 0;
+    nt_room_forget();
+    nt_listener_forget();
+    NT_EACH_FILE (file) {
+        nt_parts_forget(file);
+        nt_file_forget(file);
+    }
+}

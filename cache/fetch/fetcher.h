@@ -1,0 +1,44 @@
+/* The fetcher: turns what the files want into parts, most urgent first, within the limits on
+ * connections, bytes in flight, bandwidth and room. */
+#ifndef NT_CACHE_FETCH_FETCHER_H
+#define NT_CACHE_FETCH_FETCHER_H
+
+#include "cache/fetch/file.h"
+
+void nt_fetcher_start(void);
+
+/* Asks for blocks. Those that are here already cost no request. */
+void nt_fetcher_want(nt_file *file, nt_span span, nt_priority priority);
+
+/* As NT_AHEAD, but no more than there is a place for. */
+void nt_fetcher_prefetch(nt_file *file, nt_span span);
+
+/* The program has been shown `span`: records that, and follows the file's profile. */
+void nt_fetcher_observe(nt_file *file, nt_span span);
+
+/* How far ahead of its reader a fetch of this file may be. */
+uint64_t nt_fetcher_window_blocks(const nt_file *file);
+
+/* While any fill runs, whatever was last read before it began is stale. */
+void nt_fetcher_begin_fill(void);
+void nt_fetcher_end_fill(void);
+
+/* A viewer has gone. Without any, the file is closed: now, or when its parts have ended. */
+void nt_fetcher_release(nt_file *file);
+
+/* Call it at the end of each turn. */
+void nt_fetcher_pump(void);
+
+/* Stops fetching what nobody waits for, and saves the profiles. */
+void nt_fetcher_settle(void);
+
+/* Whether no part and no eviction is under way. */
+bool nt_fetcher_is_idle(void);
+
+/* Once it is idle and no file is open. */
+void nt_fetcher_stop(void);
+
+/* In a forked child. */
+void nt_fetcher_forget(void);
+
+#endif

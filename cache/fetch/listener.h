@@ -1,0 +1,16 @@
+/* The thread that hears evictors ask for blocks, ours among them, and passes that to the pager. */
+#ifndef NT_CACHE_FETCH_LISTENER_H
+#define NT_CACHE_FETCH_LISTENER_H
+
+#include "cache/spans.h"
+#include "cache/store/store.h"
+
+/* Makes sure that the store's present ledger is listened to. `asked` runs on the pager. If this
+ * fails, evictors find our leases firm and take other blocks. */
+void nt_listener_ensure(const nt_store *store, void (*asked)(uint64_t nonce, nt_span span));
+void nt_listener_stop(void);
+
+/* In a forked child. */
+void nt_listener_forget(void);
+
+#endif

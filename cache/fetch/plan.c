@@ -1,0 +1,30 @@
+#include "cache/fetch/plan.h"
+
+enum {
+    PARALLEL_PARTS = 16,
+    USUAL_LEAST_BLOCKS = 16,
+    LEAST_BLOCKS = 4
+};
+
+nt_step nt_plan_next(const nt_spans *wanted, const nt_spans *held, uint64_t most_blocks)
+{
+    nt_span first = nt_spans_first(wanted, NT_ALL_BLOCKS);
+    if (nt_span_is_empty(first))
+        return (nt_step){NT_NO_BLOCKS, false};
+    nt_span reach = nt_spans_around(held, first.first, nt_span_of(first.first, most_blocks));
+    nt_step step = {nt_span_meet(first, reach), nt_spans_has(held, first.first)};
+    while (!step.held) {
+        nt_span next = nt_spans_first(wanted, (nt_span){step.span.end, reach.end});
+        if (nt_span_is_empty(next) || next.first - step.span.end > NT_PLAN_BRIDGE_BLOCKS)
+            break;
+        step.span.end = next.end;
+    }
+    return step;
+}
+
+uint64_t nt_plan_part_blocks(uint64_t backlog_blocks, uint64_t window_blocks)
+{
+    uint64_t most = nt_clamp(window_blocks / PARALLEL_PARTS, LEAST_BLOCKS, NT_PART_MOST_BLOCKS);
+    uint64_t blocks = nt_min(nt_max(backlog_blocks / PARALLEL_PARTS, USUAL_LEAST_BLOCKS), most);
+    return blocks > USUAL_LEAST_BLOCKS ? nt_round_down(blocks, USUAL_LEAST_BLOCKS) : blocks;
+}

@@ -1,0 +1,243 @@
+#include "cache/mapping/hold.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cache/fetch/fetcher.h"
+#include "cache/fetch/patience.h"
+#include "cache/fetch/plan.h"
+#include "common/log.h"
+
+typedef struct hold {
+    nt_list link;         /* in its mapping */
+    nt_list waiting_link; /* while not all its blocks are shown */
+    nt_list thread_link;  /* unless it is a pin */
+    nt_mapping *mapping;
+    nt_hold_name name;
+    nt_spans blocks;
+    uint64_t shown_end; /* its blocks before this one are shown */
+    nt_call *call;      /* NULL once it has been answered */
+    nt_patience patience;
+} hold;
+
+static nt_list waiting = {&waiting, &waiting};
+static nt_list of_threads = {&of_threads, &of_threads};
+
+static void answer(hold *h, nt_status status)
+{
+    nt_list_remove(&h->waiting_link);
+    if (h->call)
+        nt_call_answer(h->call, status);
+    h->call = NULL;
+}
+
+/* If its call still waits, `status` is the answer. */
+static void drop(hold *h, nt_status status)
+{
+    /* Others who wait for these blocks will ask again. */
+    if (!nt_list_is_empty(&h->waiting_link)) {
+        NT_EACH_RUN (run, &h->blocks, NT_ALL_BLOCKS)
+            nt_spans_remove(&h->mapping->file->wanted[NT_AWAITED], run);
+    }
+    answer(h, status);
+    nt_list_remove(&h->link);
+    nt_list_remove(&h->thread_link);
+    nt_spans_clear(&h->blocks);
+    free(h);
+}
+
+static void cancel(hold *h)
+{
+    drop(h, h->call ? nt_fail(NT_ERR_CANCELLED, "the fetch of %s was called off",
+                              nt_file_name(h->mapping->file))
+                    : NT_OK);
+}
+
+static hold *find_pin(nt_hold_name name)
+{
+    nt_mapping *mapping = nt_mapping_find(name.ptr);
+    if (!mapping)
+        return NULL;
+    NT_LIST_FOR_EACH (hold, h, &mapping->holds, link) {
+        if (h->name.kind == NT_HOLD_PINNED && h->name.ptr == name.ptr &&
+            h->name.length == name.length && !h->call)
+            return h;
+    }
+    return NULL;
+}
+
+static hold *find(nt_hold_name name)
+{
+    if (name.kind == NT_HOLD_PINNED)
+        return find_pin(name);
+    NT_LIST_FOR_EACH (hold, h, &of_threads, thread_link) {
+        if (h->name.kind == name.kind && h->name.thread == name.thread &&
+            (name.kind == NT_HOLD_FETCHED || h->name.ptr == name.ptr))
+            return h;
+    }
+    return NULL;
+}
+
+bool nt_hold_release(nt_hold_name name)
+{
+    hold *h = find(name);
+    if (h)
+        cancel(h);
+    return h != NULL;
+}
+
+static void drop_those_of_dead_threads(void)
+{
+    pid_t process = getpid();
+    NT_LIST_FOR_EACH (hold, h, &of_threads, thread_link) {
+        if (!h->call && tgkill(process, h->name.thread, 0) < 0 && errno == ESRCH)
+            cancel(h);
+    }
+}
+
+static void wait_from_the_start(hold *h)
+{
+    h->shown_end = 0;
+    h->patience = (nt_patience){0};
+    nt_list_remove(&h->waiting_link);
+    nt_list_append(&waiting, &h->waiting_link);
+    nt_inbox_alarm(0);
+}
+
+void nt_hold_begin(nt_mapping *mapping, nt_hold_name name, nt_spans *blocks, nt_call *call)
+{
+    /* Only a new thread adds to the list, so that is when to look for those that have ended. */
+    if (name.kind != NT_HOLD_PINNED && !nt_hold_release(name))
+        drop_those_of_dead_threads();
+    hold *h = malloc(sizeof *h);
+    if (!h) {
+        nt_spans_clear(blocks);
+        nt_call_answer(call, nt_fail_heap());
+        return;
+    }
+    *h = (hold){.mapping = mapping, .name = name, .blocks = *blocks, .call = call};
+    *blocks = (nt_spans){0};
+    nt_list_append(&mapping->holds, &h->link);
+    nt_list_init(&h->thread_link);
+    if (name.kind != NT_HOLD_PINNED)
+        nt_list_append(&of_threads, &h->thread_link);
+    nt_list_append(&waiting, &h->waiting_link);
+}
+
+static nt_span first_absent(const hold *h, nt_span within)
+{
+    NT_EACH_RUN (run, &h->blocks, within) {
+        nt_span absent = nt_mapping_first_absent(h->mapping, run);
+        if (!nt_span_is_empty(absent))
+            return absent;
+    }
+    return NT_NO_BLOCKS;
+}
+
+/* Shows what it can, in order. `*missing` is where it had to stop. */
+static nt_status show_what_is_here(hold *h, nt_span *missing)
+{
+    for (;;) {
+        *missing = first_absent(h, (nt_span){h->shown_end, NT_MAX_BLOCKS});
+        nt_span shown = *missing;
+        h->shown_end = shown.first;
+        nt_status status =
+            nt_span_is_empty(shown) ? NT_OK : nt_mapping_show(h->mapping, shown.first, &shown);
+        if (status != NT_OK || nt_span_is_empty(shown))
+            return status;
+        nt_fetcher_observe(h->mapping->file, shown);
+    }
+}
+
+static nt_status advance(hold *h)
+{
+    nt_file *file = h->mapping->file;
+    nt_span missing;
+    nt_status status = show_what_is_here(h, &missing);
+    if (status != NT_OK)
+        return status;
+    if (nt_span_is_empty(missing)) {
+        answer(h, NT_OK);
+        return NT_OK;
+    }
+    if (h->patience.hopeful_ms == 0) {
+        NT_EACH_SPAN_BY (first_absent, absent, h, NT_ALL_BLOCKS)
+            nt_fetcher_want(file, absent, NT_AWAITED);
+    }
+    return nt_patience_wait(&h->patience, file, nt_span_head(missing, NT_PART_MOST_BLOCKS),
+                            NT_AWAITED, NT_NO_BLOCKS);
+}
+
+void nt_holds_poll(void)
+{
+    /* Advancing one may put others back in the list, so the list is taken over first. */
+    nt_list turn;
+    nt_list_init(&turn);
+    NT_LIST_FOR_EACH (hold, h, &waiting, waiting_link) {
+        nt_list_remove(&h->waiting_link);
+        nt_list_append(&turn, &h->waiting_link);
+    }
+    while (!nt_list_is_empty(&turn)) {
+        hold *h = NT_CONTAINER_OF(turn.next, hold, waiting_link);
+        nt_list_remove(&h->waiting_link);
+        nt_list_append(&waiting, &h->waiting_link);
+        nt_status status = advance(h);
+        if (status != NT_OK && h->call) {
+            drop(h, status);
+        } else if (status != NT_OK) {
+            nt_warn("cannot bring back blocks that were held: %s", nt_last_error());
+            answer(h, status);
+        }
+    }
+}
+
+bool nt_holds_add_blocks(const nt_mapping *mapping, nt_span within, nt_spans *held)
+{
+    drop_those_of_dead_threads();
+    NT_LIST_FOR_EACH (hold, h, &mapping->holds, link) {
+        if (!nt_spans_add_all(held, &h->blocks, within))
+            return false;
+    }
+    return true;
+}
+
+void nt_holds_restore(nt_mapping *mapping)
+{
+    NT_LIST_FOR_EACH (hold, h, &mapping->holds, link)
+        wait_from_the_start(h);
+}
+
+bool nt_holds_are_restoring(void)
+{
+    NT_LIST_FOR_EACH (hold, h, &waiting, waiting_link) {
+        if (!h->call)
+            return true;
+    }
+    return false;
+}
+
+void nt_holds_drop_fetched(void)
+{
+    NT_LIST_FOR_EACH (hold, h, &of_threads, thread_link) {
+        if (h->name.kind == NT_HOLD_FETCHED && !h->call)
+            cancel(h);
+    }
+}
+
+void nt_holds_drop_all(nt_mapping *mapping)
+{
+    NT_LIST_FOR_EACH (hold, h, &mapping->holds, link)
+        cancel(h);
+}
+
+void nt_holds_forget(nt_mapping *mapping)
+{
+    NT_LIST_FOR_EACH (hold, h, &mapping->holds, link) {
+        if (h->name.kind == NT_HOLD_PINNED && !h->call)
+            continue;
+        h->call = NULL;
+        drop(h, NT_OK);
+    }
+}

@@ -1,0 +1,83 @@
+/* A mapping: a range of addresses whose blocks are each in one of four states.
+ *
+ *                 show                       first write
+ *     absent  ---------->  file or copied  -------------->  dirty
+ *        ^                       |
+ *        +--------- hide --------+
+ *
+ *   absent  no pages; a touch faults
+ *   file    the pages of the store's data file, read-only, under a lease
+ *   copied  the pages of the file's copies in memory, read-only
+ *   dirty   private anonymous pages, never dropped, drawn from the host budget
+ *
+ * A block that cannot be served is poisoned for a moment: see nt_mapping_poison.
+ *
+ *   1. A block is leased before it is shown, and hidden before it is released.
+ *   2. No block is in two of `viewer.shown`, `dirty` and `poisoned`.
+ *   3. A child inherits the dirty blocks and nothing else.
+ *
+ * This is the mechanism, and runs on the pager. Blocks count from the start of the file. */
+#ifndef NT_CACHE_MAPPING_MAPPING_H
+#define NT_CACHE_MAPPING_MAPPING_H
+
+#include "cache/fetch/file.h"
+
+typedef struct nt_mapping {
+    nt_list link;
+    nt_viewer viewer; /* its `shown` are the file and the copied blocks */
+    nt_file *file;
+    nt_span blocks;
+    char *base;    /* of the first block */
+    char *address; /* what the program was given */
+    bool writable;
+    nt_spans dirty;
+    nt_spans poisoned;
+    uint64_t poisoned_until_ms;
+    char *shadow; /* where dirty blocks are filled before they are moved in; made when needed */
+    nt_list holds;
+} nt_mapping;
+
+extern nt_list nt_mappings;
+
+#define NT_EACH_MAPPING(mapping) NT_LIST_FOR_EACH (nt_mapping, mapping, &nt_mappings, link)
+
+/* Maps `length` bytes, above 0, of the version that `*origin` is: see nt_file_open. */
+nt_status nt_mapping_new(nt_locator **locator, nt_origin **origin, uint64_t offset, size_t length,
+                         bool writable, nt_mapping **mapping);
+
+/* Nothing may wait for it or hold it. */
+void nt_mapping_free(nt_mapping *mapping);
+
+nt_mapping *nt_mapping_find(const void *address);
+
+/* For a call that saw the mapping a moment ago. */
+nt_status nt_mapping_require(const void *address, nt_mapping **mapping);
+
+/* The offset in the file of an address in the mapping. */
+uint64_t nt_mapping_offset(const nt_mapping *mapping, const void *address);
+
+/* The first run within `within` that is neither shown nor dirty. */
+nt_span nt_mapping_first_absent(const nt_mapping *mapping, nt_span within);
+
+/* Shows the absent `block`, with as much around it within `*span` as is at hand. `*span` becomes
+ * what was shown: nothing, if the block is not here. */
+nt_status nt_mapping_show(nt_mapping *mapping, uint64_t block, nt_span *span);
+
+/* Hides what is shown within `span`. What cannot be hidden stays shown, and leased. */
+void nt_mapping_hide(nt_mapping *mapping, nt_span span);
+
+/* Makes a shown block dirty. */
+nt_status nt_mapping_dirty(nt_mapping *mapping, uint64_t block);
+
+/* Puts the end of an empty file in a clean block's place, so that whoever touches it gets a true
+ * SIGBUS from the kernel, which cannot be blocked, and a system call gets EFAULT. */
+bool nt_mapping_poison(nt_mapping *mapping, uint64_t block);
+
+/* Makes the poisoned blocks absent again. */
+void nt_mapping_cure(nt_mapping *mapping);
+
+/* In a forked child: first, at once, take back the range; then, on the new pager, cover it. */
+nt_status nt_mapping_retake(nt_mapping *mapping);
+nt_status nt_mapping_rearm(nt_mapping *mapping);
+
+#endif

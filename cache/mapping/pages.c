@@ -1,0 +1,102 @@
+#include "cache/mapping/pages.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define HUGE_PAGE_BYTES (2 * NT_MIB)
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+static void *map(void *address, size_t bytes, int protection, int flags, int fd, uint64_t offset)
+{
+    long result = syscall(SYS_mmap, address, bytes, protection, flags, fd, offset);
+    return result == -1 ? NULL : (void *)result;
+}
+
+static bool keep_from_children(void *address, size_t bytes)
+{
+    return syscall(SYS_madvise, address, bytes, MADV_DONTFORK) == 0;
+}
+
+/* The kernel fills the address space from the top, so it is long before it comes this far down. */
+static void *far_address(size_t bytes)
+{
+    static uintptr_t next;
+    uintptr_t top = (uintptr_t)__builtin_frame_address(0);
+    if (next < top / 8 * 6 + bytes)
+        next = top / 16 * 15;
+    next = nt_round_down(nt_less(next, bytes), HUGE_PAGE_BYTES);
+    return (void *)next;
+}
+
+void *nt_pages_reserve(size_t bytes, uint64_t offset)
+{
+    /* libc's mmap, this once: a sanitizer has to approve of the place. */
+    size_t padded = bytes + HUGE_PAGE_BYTES;
+    char *start = mmap(far_address(padded), padded, PROT_NONE, ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t before = (offset - (uintptr_t)start) % HUGE_PAGE_BYTES;
+    if (before > 0)
+        nt_pages_free(start, before);
+    nt_pages_free(start + before + bytes, HUGE_PAGE_BYTES - before);
+    return start + before;
+}
+
+void *nt_pages_new(size_t bytes)
+{
+    void *address = map(NULL, bytes, PROT_NONE, ANONYMOUS, -1, 0);
+    if (address) {
+        syscall(SYS_munlock, address, bytes);
+        syscall(SYS_madvise, address, bytes, MADV_NOHUGEPAGE);
+    }
+    return address;
+}
+
+void nt_pages_free(void *address, size_t bytes)
+{
+    int saved_errno = errno;
+    syscall(SYS_munmap, address, bytes);
+    errno = saved_errno;
+}
+
+bool nt_pages_protect(void *address, size_t bytes, int protection)
+{
+    return syscall(SYS_mprotect, address, bytes, protection) == 0;
+}
+
+/* Once the pages are replaced, there is no going back, so a failure of the advice cannot be one of
+ * the call. It then shows in a child, which cannot retake the range, and says so. */
+
+bool nt_pages_blank(void *address, size_t bytes)
+{
+    if (!map(address, bytes, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0))
+        return false;
+    keep_from_children(address, bytes);
+    return true;
+}
+
+bool nt_pages_map_file(void *address, size_t bytes, int fd, uint64_t offset)
+{
+    if (!map(address, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, offset))
+        return false;
+    keep_from_children(address, bytes);
+    return true;
+}
+
+bool nt_pages_retake(void *address, size_t bytes)
+{
+    void *taken = map(address, bytes, PROT_NONE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    if (taken && taken != address) { /* a kernel that does not know the flag */
+        nt_pages_free(taken, bytes);
+        errno = EEXIST;
+    }
+    return taken == address && keep_from_children(address, bytes);
+}
+
+bool nt_pages_move(void *from, void *to, size_t bytes, bool keep_range)
+{
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | (keep_range ? MREMAP_DONTUNMAP : 0);
+    return syscall(SYS_mremap, from, bytes, bytes, flags, to) != -1;
+}

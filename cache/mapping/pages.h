@@ -1,0 +1,31 @@
+/* What a mapping does to its address range. Each change replaces pages in one step: a thread that
+ * races with it reads the old bytes, reads the new, or faults, and never sees anything between.
+ *
+ * These go straight to the kernel. Whatever wraps mmap in this process, our own preload or a
+ * sanitizer, must not take them for the program's. All return false or NULL with errno. */
+#ifndef NT_CACHE_MAPPING_PAGES_H
+#define NT_CACHE_MAPPING_PAGES_H
+
+#include "common/util.h"
+
+/* Inaccessible address space for a file's bytes from `offset` on. It is placed so that huge pages
+ * line up, and far from where the kernel puts other mappings: a forked child must find it empty. */
+void *nt_pages_reserve(size_t bytes, uint64_t offset);
+
+/* Inaccessible pages anywhere, which mlockall has not filled and will not. */
+void *nt_pages_new(size_t bytes);
+void nt_pages_free(void *address, size_t bytes);
+
+bool nt_pages_protect(void *address, size_t bytes, int protection);
+
+/* The pages that these two leave are not inherited by a child. */
+bool nt_pages_blank(void *address, size_t bytes);
+bool nt_pages_map_file(void *address, size_t bytes, int fd, uint64_t offset);
+
+/* Takes back a range that a fork left out. Fails if something else has come to lie there. */
+bool nt_pages_retake(void *address, size_t bytes);
+
+/* Moves pages onto `to`. With `keep_range`, `from` stays mapped, and empty. */
+bool nt_pages_move(void *from, void *to, size_t bytes, bool keep_range);
+
+#endif

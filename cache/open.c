@@ -1,0 +1,268 @@
+/* nt_cache_map and nt_cache_unmap: from a URL to a version, and from that to a region. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cache/cache.h"
+#include "cache/fetch/fetcher.h"
+#include "cache/mapping/exposure.h"
+#include "cache/mapping/hold.h"
+#include "cache/mapping/touch.h"
+#include "cache/service.h"
+#include "cache/snapshot.h"
+#include "cache/store/names.h"
+#include "common/budget.h"
+#include "common/os.h"
+
+enum {
+    MOST_AT_ONCE = 128 /* each probe takes a socket */
+};
+
+typedef struct opening {
+    nt_errand errand;
+    nt_map_request *request;
+    nt_region region;
+    char *remembered; /* the memo of the version that the name last had */
+    bool entered;
+    bool probing;
+} opening;
+
+static const char *name_of(const opening *o)
+{
+    return nt_locator_name(o->errand.locator);
+}
+
+static nt_status fit_range(opening *o, uint64_t size)
+{
+    const nt_map_request *request = o->request;
+    if (request->offset > size)
+        return nt_fail(NT_ERR_RANGE,
+                       "cannot map %s from offset %" PRIu64 ": it has %" PRIu64 " bytes",
+                       name_of(o), request->offset, size);
+    if (request->length != NT_TO_END && request->length > size - request->offset)
+        return nt_fail(NT_ERR_RANGE,
+                       "cannot map %zu bytes of %s from offset %" PRIu64 ": it has %" PRIu64
+                       " bytes",
+                       request->length, name_of(o), request->offset, size);
+    if (size > NT_MAX_BLOCKS * NT_BLOCK_BYTES)
+        return nt_fail(NT_ERR_RANGE,
+                       "cannot map %s: no file has the %" PRIu64 " bytes that it claims",
+                       name_of(o), size);
+    o->region.offset = request->offset;
+    o->region.length = request->length == NT_TO_END ? size - request->offset : request->length;
+    return NT_OK;
+}
+
+/* For a region whose bytes are simply there. Returns the offset of its first page. */
+static uint64_t count_pages(nt_region *region)
+{
+    uint64_t page_offset = nt_round_down(region->offset, nt_page_bytes());
+    region->page_bytes =
+        nt_round_up(region->offset - page_offset + nt_max(region->length, 1), nt_page_bytes());
+    return page_offset;
+}
+
+/* With no descriptor, an address that can be told from others and cannot be touched. */
+static nt_status map_pages(opening *o, int fd)
+{
+    uint64_t page_offset = count_pages(&o->region);
+    int protection = PROT_READ | (o->request->writable ? PROT_WRITE : 0);
+    void *pages =
+        fd >= 0 && o->region.length > 0
+            ? mmap(NULL, o->region.page_bytes, protection, MAP_PRIVATE | MAP_NORESERVE, fd,
+                   (off_t)page_offset)
+            : mmap(NULL, o->region.page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return nt_fail_errno(errno, "cannot map %s", name_of(o));
+    o->region.pages = pages;
+    return NT_OK;
+}
+
+static nt_status map_local(opening *o, const char *path)
+{
+    struct stat file;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    nt_status status = NT_OK;
+    if (fd < 0 || fstat(fd, &file) < 0)
+        status = nt_fail_errno(errno, "cannot open %s", path);
+    else if (!S_ISREG(file.st_mode))
+        status = nt_fail(NT_ERR_INVALID, "cannot map %s: it is %s", path,
+                         S_ISDIR(file.st_mode) ? "a folder" : "not a regular file");
+    else
+        status = fit_range(o, (uint64_t)file.st_size);
+    if (status == NT_OK)
+        status = map_pages(o, fd);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+static nt_status map_snapshot(opening *o)
+{
+    nt_status status = nt_snapshot_take(&o->errand, &o->region.snapshot);
+    if (status == NT_OK)
+        status = fit_range(o, nt_snapshot_size(o->region.snapshot));
+    if (status != NT_OK)
+        return status;
+    if (o->region.length == 0)
+        return map_pages(o, -1);
+    return nt_snapshot_view(o->region.snapshot, count_pages(&o->region), o->request->writable,
+                            &o->region);
+}
+
+static void on_map(nt_message *message)
+{
+    opening *o = NT_CONTAINER_OF(message, opening, errand.call.message);
+    nt_mapping *mapping = NULL;
+    nt_status status = nt_mapping_new(&o->errand.locator, &o->errand.origin, o->region.offset,
+                                      o->region.length, o->request->writable, &mapping);
+    if (status == NT_OK) {
+        mapping->viewer.let_go = nt_exposure_let_go;
+        o->region.address = mapping->address;
+    }
+    nt_call_answer(&o->errand.call, status);
+}
+
+static nt_status map_version(opening *o)
+{
+    const nt_version_facts *facts = nt_origin_facts(o->errand.origin);
+    if (facts->path)
+        return map_local(o, facts->path);
+    if (!facts->identity)
+        return map_snapshot(o);
+    nt_status status = fit_range(o, facts->size);
+    if (status != NT_OK)
+        return status;
+    if (o->region.length == 0)
+        return map_pages(o, -1);
+    status = nt_call_make(&o->errand.call, on_map);
+    o->entered = status != NT_OK; /* the mapping stays entered */
+    return status;
+}
+
+typedef struct unmap_call {
+    nt_call call;
+    void *address;
+} unmap_call;
+
+static void on_unmap(nt_message *message)
+{
+    unmap_call *unmap = NT_CONTAINER_OF(message, unmap_call, call.message);
+    nt_mapping *mapping = nt_mapping_find(unmap->address);
+    nt_holds_drop_all(mapping);
+    nt_touches_abandon(mapping);
+    nt_file *file = mapping->file;
+    nt_mapping_free(mapping);
+    nt_fetcher_release(file);
+    nt_call_answer(&unmap->call, NT_OK);
+}
+
+/* Also one that was only half made. */
+static void free_region(const nt_region *region)
+{
+    if (region->pages) {
+        munmap(region->pages, region->page_bytes);
+    } else if (region->address) {
+        nt_call_make(&(unmap_call){.address = region->address}.call, on_unmap);
+        nt_service_leave();
+    }
+    nt_host_give(region->host_bytes);
+    nt_snapshot_release(region->snapshot);
+}
+
+void nt_cache_unmap(void *address)
+{
+    nt_region region;
+    if (nt_regions_remove(address, &region))
+        free_region(&region);
+}
+
+/* Sends the probe, if there is to be one. */
+static nt_status begin(opening *o)
+{
+    nt_status status = nt_locator_new(o->request->url, &o->errand.locator);
+    if (status != NT_OK || nt_locator_path(o->errand.locator))
+        return status;
+    status = nt_service_enter();
+    if (status != NT_OK)
+        return status;
+    o->entered = true;
+    o->remembered = nt_names_recall_version(&nt_open_files.store, name_of(o));
+    o->probing = !nt_locator_is_offline(o->errand.locator);
+    if (o->probing)
+        nt_errand_send(&o->errand, NT_JOB_PROBE, o->remembered != NULL);
+    return NT_OK;
+}
+
+static nt_status find_version(opening *o)
+{
+    nt_status status = o->probing ? nt_errand_wait(&o->errand) : NT_ERR_OFFLINE;
+    if (o->remembered && (!o->probing || nt_errand_falls_back(&o->errand, status)))
+        return nt_errand_recall(&o->errand, o->remembered);
+    return o->probing ? status : nt_errand_fail_offline(&o->errand);
+}
+
+static nt_status finish(opening *o)
+{
+    const char *path = nt_locator_path(o->errand.locator);
+    nt_status status = path ? map_local(o, path) : find_version(o);
+    if (status == NT_OK && !path)
+        status = map_version(o);
+    if (o->region.pages)
+        o->region.address = (char *)o->region.pages + o->region.offset % nt_page_bytes();
+    if (status == NT_OK)
+        status = nt_regions_add(&o->region);
+    if (status != NT_OK) {
+        free_region(&o->region);
+        return status;
+    }
+    o->request->address = o->region.address;
+    o->request->length = o->region.length;
+    return NT_OK;
+}
+
+static void end(opening *o)
+{
+    if (o->probing)
+        nt_call_wait(&o->errand.call, NT_NEVER);
+    nt_errand_end(&o->errand);
+    free(o->remembered);
+    if (o->entered)
+        nt_service_leave();
+}
+
+static nt_status map_together(nt_map_request *requests, size_t count)
+{
+    opening *openings = calloc(count, sizeof *openings);
+    if (!openings)
+        return nt_fail_heap();
+    nt_status status = NT_OK;
+    for (size_t i = 0; status == NT_OK && i < count; i++) {
+        openings[i].request = &requests[i];
+        status = begin(&openings[i]);
+    }
+    for (size_t i = 0; status == NT_OK && i < count; i++)
+        status = finish(&openings[i]);
+    for (size_t i = 0; i < count; i++)
+        end(&openings[i]);
+    free(openings);
+    return status;
+}
+
+nt_status nt_cache_map(nt_map_request *requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        requests[i].address = NULL;
+    nt_status status = NT_OK;
+    for (size_t done = 0; status == NT_OK && done < count; done += MOST_AT_ONCE)
+        status = map_together(requests + done, nt_min(count - done, MOST_AT_ONCE));
+    for (size_t i = 0; status != NT_OK && i < count; i++) {
+        if (requests[i].address)
+            nt_cache_unmap(requests[i].address);
+        requests[i].address = NULL;
+    }
+    return status;
+}

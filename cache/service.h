@@ -1,0 +1,14 @@
+/* When the pager runs: from the first call that needs it until nt_shutdown, or, if something is
+ * still mapped then, until that is freed. Also what becomes of it at a fork and at exit. */
+#ifndef NT_CACHE_SERVICE_H
+#define NT_CACHE_SERVICE_H
+
+#include "common/error.h"
+
+/* Starts the pager if need be, and keeps it until the matching leave. A mapping stays entered. */
+nt_status nt_service_enter(void);
+void nt_service_leave(void);
+
+void nt_service_shutdown(void);
+
+#endif

@@ -1,0 +1,359 @@
+#include "cache/store/entry.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/store/filelock.h"
+#include "common/log.h"
+#include "common/os.h"
+
+enum {
+    OPEN_TRIES = 6 /* each lost race to make or repair the entry costs one */
+};
+
+static nt_path path_of(const nt_entry *entry, nt_store_file kind)
+{
+    return nt_store_path(entry->store->entries.text, entry->key, kind, entry->header.nonce);
+}
+
+/* Without a boot id, every process takes itself for a new boot: slow, but safe. */
+static uint64_t this_boot(void)
+{
+    static _Atomic uint64_t known;
+    uint64_t boot = known;
+    if (boot == 0) {
+        char id[64];
+        bool found = nt_read_small_file("/proc/sys/kernel/random/boot_id", id, sizeof id);
+        boot = (found ? nt_checksum(id, strlen(id), 0) : nt_random()) | 1;
+        known = boot;
+    }
+    return boot;
+}
+
+static uint64_t ctime_ns(const struct stat *status)
+{
+    return (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
+}
+
+static uint64_t header_checksum(const nt_entry_header *header)
+{
+    size_t from = offsetof(nt_entry_header, format);
+    return nt_checksum((const char *)header + from, sizeof *header - from, 0);
+}
+
+uint64_t nt_entry_data_bytes(const nt_entry *entry)
+{
+    return entry->blocks * NT_BLOCK_BYTES + sizeof entry->header.nonce;
+}
+
+static nt_status fail_damaged(nt_entry *entry, const char *how)
+{
+    entry->damaged = true;
+    return nt_fail(NT_ERR_FORMAT, "the cache's entry %s is damaged: %s", entry->key.hex, how);
+}
+
+static nt_status read_header(nt_entry *entry)
+{
+    nt_entry_header header;
+    ssize_t length = nt_read_at(entry->map_fd, &header, sizeof header, 0);
+    if (length < 0)
+        return nt_fail_errno(errno, "cannot read %s", path_of(entry, NT_FILE_MAP).text);
+    if (length != sizeof header || memcmp(header.magic, NT_ENTRY_MAGIC, NT_MAGIC_BYTES) != 0 ||
+        header.checksum != header_checksum(&header) ||
+        strncmp(header.key, entry->key.hex, sizeof header.key) != 0 ||
+        header.size > NT_MAX_BLOCKS * NT_BLOCK_BYTES)
+        return fail_damaged(entry, "its header is not whole");
+    if (header.format != NT_STORE_FORMAT || header.block_bytes != NT_BLOCK_BYTES)
+        return nt_fail(NT_ERR_UNSUPPORTED, "%s was made by a later release of nettensors",
+                       path_of(entry, NT_FILE_MAP).text);
+    header.name[sizeof header.name - 1] = '\0';
+    header.sha256[sizeof header.sha256 - 1] = '\0';
+    entry->header = header;
+    entry->blocks = nt_div_up(header.size, NT_BLOCK_BYTES);
+    return NT_OK;
+}
+
+/* Reads the trust and the data file's ctime. False if either file is not what was opened: a data
+ * file that was cut short and grown again has lost the nonce at its end. */
+static bool look(const nt_entry *entry, nt_trust *trust, uint64_t *changed_ns)
+{
+    struct stat map;
+    struct stat data;
+    nt_entry_header now;
+    size_t head = offsetof(nt_entry_header, format);
+    uint64_t nonce = 0;
+    if (fstat(entry->map_fd, &map) < 0 || fstat(entry->data_fd, &data) < 0 || map.st_nlink == 0 ||
+        data.st_nlink == 0 || (uint64_t)data.st_size != nt_entry_data_bytes(entry) ||
+        nt_read_at(entry->map_fd, &now, head, 0) != (ssize_t)head ||
+        nt_read_at(entry->data_fd, &nonce, sizeof nonce, entry->blocks * NT_BLOCK_BYTES) < 0)
+        return false;
+    *trust = now.trust;
+    *changed_ns = ctime_ns(&data);
+    return now.checksum == entry->header.checksum && nonce == entry->header.nonce;
+}
+
+static bool is_being_changed(const nt_entry *entry)
+{
+    return entry->claims > 0 ||
+           !nt_span_is_empty(nt_filelock_find(entry->map_fd, NT_ZONE_CLAIM, NT_ALL_BLOCKS));
+}
+
+/* From now on every block is checked before its first use. */
+static void start_epoch(nt_entry *entry, uint64_t changed_ns)
+{
+    nt_trust trust = {nt_random() | 1, this_boot(), changed_ns};
+    entry->epoch = trust.epoch;
+    if (entry->writable)
+        nt_write_at(entry->map_fd, &trust, sizeof trust, offsetof(nt_entry_header, trust));
+}
+
+bool nt_entry_check(nt_entry *entry)
+{
+    /* Those who change the data file seal it before they drop their claim (invariant 5). So a
+     * broken seal that is still the same once no claim is left was broken by someone else. */
+    uint64_t unexplained_ns = 0;
+    nt_trust trust;
+    uint64_t changed_ns;
+    while (!entry->damaged && look(entry, &trust, &changed_ns)) {
+        if (trust.boot != this_boot() || trust.epoch == 0 ||
+            (trust.seal != changed_ns && changed_ns == unexplained_ns)) {
+            start_epoch(entry, changed_ns);
+            return true;
+        }
+        if (trust.seal == changed_ns || is_being_changed(entry)) {
+            entry->epoch = trust.epoch;
+            return true;
+        }
+        unexplained_ns = changed_ns;
+    }
+    entry->damaged = true;
+    return false;
+}
+
+void nt_entry_seal(const nt_entry *entry)
+{
+    struct stat data;
+    if (fstat(entry->data_fd, &data) < 0)
+        return;
+    uint64_t seal = ctime_ns(&data);
+    nt_write_at(entry->map_fd, &seal, sizeof seal, offsetof(nt_entry_header, trust.seal));
+}
+
+static void close_files(nt_entry *entry)
+{
+    if (entry->map_fd >= 0)
+        close(entry->map_fd);
+    if (entry->data_fd >= 0)
+        close(entry->data_fd);
+    *entry = (nt_entry){.store = entry->store,
+                        .key = entry->key,
+                        .writable = entry->writable,
+                        .map_fd = -1,
+                        .data_fd = -1};
+}
+
+static nt_status open_map(nt_entry *entry)
+{
+    nt_path path = path_of(entry, NT_FILE_MAP);
+    entry->map_fd = nt_store_open(&path, entry->writable ? O_RDWR : O_RDONLY);
+    return entry->map_fd >= 0 ? NT_OK : nt_fail_errno(errno, "cannot open %s", path.text);
+}
+
+static nt_status open_data(nt_entry *entry)
+{
+    nt_status status = read_header(entry);
+    if (status != NT_OK)
+        return status;
+    nt_path path = path_of(entry, NT_FILE_DATA);
+    entry->data_fd = nt_store_open(&path, entry->writable ? O_RDWR : O_RDONLY);
+    if (entry->data_fd < 0 && (errno == ENOENT || errno == ELOOP || errno == EISDIR))
+        return fail_damaged(entry, "its data file is gone");
+    if (entry->data_fd < 0)
+        return nt_fail_errno(errno, "cannot open %s", path.text);
+    return nt_entry_check(entry) ? NT_OK : fail_damaged(entry, "its data file was cut or replaced");
+}
+
+static nt_status lock_for_use(const nt_entry *entry, int fd)
+{
+    if (nt_filelock_wait(fd, NT_ZONE_USE, NT_SHARED))
+        return NT_OK;
+    return nt_fail_errno(errno, "cannot lock %s", path_of(entry, NT_FILE_MAP).text);
+}
+
+static nt_status open_for_use(nt_entry *entry, uint64_t size)
+{
+    nt_status status = open_map(entry);
+    if (status == NT_OK)
+        status = lock_for_use(entry, entry->map_fd);
+    if (status == NT_OK)
+        status = open_data(entry);
+    if (status == NT_OK && entry->header.size != size)
+        status = fail_damaged(entry, "it has the wrong size");
+    return status == NT_OK ? lock_for_use(entry, entry->data_fd) : status;
+}
+
+static void fill_header(nt_entry *entry, const nt_entry_facts *facts)
+{
+    nt_entry_header *header = &entry->header;
+    memcpy(header->magic, NT_ENTRY_MAGIC, NT_MAGIC_BYTES);
+    header->trust = (nt_trust){.epoch = nt_random() | 1, .boot = this_boot()};
+    header->format = NT_STORE_FORMAT;
+    header->block_bytes = NT_BLOCK_BYTES;
+    header->size = facts->size;
+    header->nonce = nt_random() | 1;
+    snprintf(header->key, sizeof header->key, "%s", facts->key.hex);
+    snprintf(header->sha256, sizeof header->sha256, "%s", facts->sha256 ? facts->sha256 : "");
+    snprintf(header->name, sizeof header->name, "%s", facts->name);
+    header->checksum = header_checksum(header);
+    entry->blocks = nt_div_up(facts->size, NT_BLOCK_BYTES);
+}
+
+/* Gives `from` the name `to`, unless that is taken. Some file systems have only one of the two. */
+static bool publish(const nt_path *from, const nt_path *to)
+{
+    if (renameat2(AT_FDCWD, from->text, AT_FDCWD, to->text, RENAME_NOREPLACE) == 0)
+        return true;
+    if (errno == EEXIST || link(from->text, to->text) < 0)
+        return false;
+    unlink(from->text);
+    return true;
+}
+
+/* Both files are whole before the map gets its name. NT_ERR_EXISTS if another was quicker. */
+static nt_status create(nt_entry *entry, const nt_entry_facts *facts)
+{
+    fill_header(entry, facts);
+    nt_path data = path_of(entry, NT_FILE_DATA);
+    nt_path temporary = path_of(entry, NT_FILE_TEMPORARY);
+    nt_path map = path_of(entry, NT_FILE_MAP);
+    const nt_entry_header *header = &entry->header;
+
+    entry->data_fd = nt_store_open(&data, O_RDWR | O_CREAT | O_EXCL);
+    if (entry->data_fd >= 0 && nt_filelock_wait(entry->data_fd, NT_ZONE_USE, NT_SHARED) &&
+        nt_write_at(entry->data_fd, &header->nonce, sizeof header->nonce,
+                    entry->blocks * NT_BLOCK_BYTES))
+        entry->map_fd = nt_store_open(&temporary, O_RDWR | O_CREAT | O_EXCL);
+    if (entry->map_fd >= 0 && nt_filelock_wait(entry->map_fd, NT_ZONE_USE, NT_SHARED) &&
+        nt_write_at(entry->map_fd, header, sizeof *header, 0)) {
+        nt_entry_seal(entry);
+        entry->epoch = header->trust.epoch;
+        if (publish(&temporary, &map))
+            return NT_OK;
+    }
+    nt_status status = nt_fail_errno(errno, "cannot make a file in %s", entry->store->entries.text);
+    unlink(temporary.text);
+    unlink(data.text);
+    return status;
+}
+
+/* Only if the name still leads to the map that we opened: another may have repaired it already. */
+static void unlink_files(const nt_entry *entry)
+{
+    nt_path map = path_of(entry, NT_FILE_MAP);
+    struct stat opened;
+    struct stat named;
+    if (fstat(entry->map_fd, &opened) < 0 || lstat(map.text, &named) < 0)
+        return;
+    if (opened.st_ino == named.st_ino && unlink(map.text) < 0)
+        return;
+    if (entry->header.nonce)
+        unlink(path_of(entry, NT_FILE_DATA).text);
+}
+
+static nt_entry *new_entry(const nt_store *store, nt_key key, bool writable)
+{
+    nt_entry *entry = malloc(sizeof *entry);
+    if (entry)
+        *entry = (nt_entry){store, key, .map_fd = -1, .data_fd = -1, .writable = writable};
+    return entry;
+}
+
+static nt_status hand_over(nt_entry *entry, nt_status status, nt_entry **out)
+{
+    if (status == NT_OK)
+        *out = entry;
+    else
+        nt_entry_close(entry);
+    return status;
+}
+
+nt_status nt_entry_open(const nt_store *store, const nt_entry_facts *facts, bool writable,
+                        nt_entry **out)
+{
+    nt_entry *entry = new_entry(store, facts->key, writable);
+    if (!entry)
+        return nt_fail_heap();
+    nt_status status = open_for_use(entry, facts->size);
+    for (int tries = 0; writable && tries < OPEN_TRIES; tries++) {
+        if (status == NT_ERR_FORMAT) {
+            nt_info("%s; fetching %s anew", nt_last_error(), facts->name);
+            unlink_files(entry);
+        } else if (status != NT_ERR_NOT_FOUND && status != NT_ERR_EXISTS) {
+            break;
+        }
+        close_files(entry);
+        status = status == NT_ERR_EXISTS ? open_for_use(entry, facts->size) : create(entry, facts);
+    }
+    return hand_over(entry, status, out);
+}
+
+nt_status nt_entry_inspect(const nt_store *store, nt_key key, nt_entry **out)
+{
+    nt_entry *entry = new_entry(store, key, true);
+    if (!entry)
+        return nt_fail_heap();
+    nt_status status = open_map(entry);
+    if (status == NT_ERR_DENIED) {
+        entry->writable = false;
+        status = open_map(entry);
+    }
+    return hand_over(entry, status == NT_OK ? open_data(entry) : status, out);
+}
+
+void nt_entry_close(nt_entry *entry)
+{
+    if (entry)
+        close_files(entry);
+    free(entry);
+}
+
+bool nt_entry_is_in_use(const nt_entry *entry)
+{
+    return !nt_span_is_empty(nt_filelock_find(entry->map_fd, NT_ZONE_USE, NT_WHOLE_LOCK));
+}
+
+nt_status nt_entry_remove(const nt_store *store, nt_key key)
+{
+    nt_entry entry = {store, key, .map_fd = -1, .data_fd = -1, .writable = true};
+    nt_status status = open_map(&entry);
+    if (status == NT_OK && !nt_filelock_try(entry.map_fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_EXCLUSIVE))
+        status = nt_fail(NT_ERR_BUSY, "the cache's entry %s is in use", key.hex);
+    if (status == NT_OK)
+        status = read_header(&entry);
+    if (status == NT_OK || status == NT_ERR_FORMAT) {
+        unlink_files(&entry);
+        status = NT_OK;
+    }
+    close_files(&entry);
+    return status;
+}
+
+void nt_entry_remove_orphan(const nt_store *store, nt_key key, uint64_t nonce)
+{
+    nt_path path = nt_store_path(store->entries.text, key, NT_FILE_DATA, nonce);
+    nt_entry entry = {store, key, .map_fd = -1, .data_fd = nt_store_open(&path, O_RDWR)};
+    if (entry.data_fd >= 0 &&
+        nt_filelock_try(entry.data_fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_EXCLUSIVE)) {
+        nt_status status = open_map(&entry);
+        if (status == NT_OK)
+            status = read_header(&entry);
+        if (status == NT_ERR_NOT_FOUND || status == NT_ERR_FORMAT ||
+            (status == NT_OK && entry.header.nonce != nonce))
+            unlink(path.text);
+    }
+    close_files(&entry);
+}

@@ -1,0 +1,61 @@
+/* An entry: one version of one file in the store, as a map file and a data file.
+ *
+ * This header is its life: making, opening, noticing damage, removing. blocks.h is what happens to
+ * its blocks. Each handle has its own descriptions, so handles in one process treat each other as
+ * other processes do. One thread at a time uses a handle. */
+#ifndef NT_CACHE_STORE_ENTRY_H
+#define NT_CACHE_STORE_ENTRY_H
+
+#include "cache/store/format.h"
+#include "cache/store/store.h"
+
+typedef struct nt_entry {
+    const nt_store *store;
+    nt_key key;
+    int map_fd;  /* carries the locks; never mapped, so they end when it is closed */
+    int data_fd; /* for reading and mapping blocks that are leased and present */
+    bool writable;
+    bool damaged;    /* noticed by a check, for good */
+    unsigned claims; /* this handle's, still open */
+    uint64_t epoch;  /* marks of this epoch can be believed */
+    uint64_t blocks;
+    nt_entry_header header; /* as it was when opened */
+} nt_entry;
+
+/* What an entry is made from. */
+typedef struct nt_entry_facts {
+    nt_key key;
+    uint64_t size;
+    const char *name;
+    const char *sha256; /* may be NULL */
+} nt_entry_facts;
+
+/* Opens an entry for use. If `writable`, makes it where it is missing or damaged. */
+nt_status nt_entry_open(const nt_store *store, const nt_entry_facts *facts, bool writable,
+                        nt_entry **entry);
+
+/* Opens an entry to look after it, which does not count as a use. NT_ERR_FORMAT if it is damaged.
+ */
+nt_status nt_entry_inspect(const nt_store *store, nt_key key, nt_entry **entry);
+
+void nt_entry_close(nt_entry *entry);
+
+/* Whether both files are still what was opened. Starts a new epoch if a stranger wrote to them. */
+bool nt_entry_check(nt_entry *entry);
+
+/* Records that the data file's last change was ours. Call it before dropping a claim. */
+void nt_entry_seal(const nt_entry *entry);
+
+/* The size of a whole data file. */
+uint64_t nt_entry_data_bytes(const nt_entry *entry);
+
+/* Whether another handle has it open for use. */
+bool nt_entry_is_in_use(const nt_entry *entry);
+
+/* Unlinks the entry, damaged or not. NT_ERR_BUSY if it is in use. */
+nt_status nt_entry_remove(const nt_store *store, nt_key key);
+
+/* Unlinks a data file that no map names and nobody has open. */
+void nt_entry_remove_orphan(const nt_store *store, nt_key key, uint64_t nonce);
+
+#endif

@@ -1,0 +1,26 @@
+/* Eviction: taking blocks, in the order of victims.h, from under whoever shows them. */
+#ifndef NT_CACHE_STORE_EVICT_H
+#define NT_CACHE_STORE_EVICT_H
+
+#include "cache/store/ledger.h"
+#include "cache/store/survey.h"
+
+typedef struct nt_need {
+    uint64_t bytes;        /* to free */
+    uint64_t urgent_bytes; /* those of them that a reader waits for, which outrank read-ahead */
+    uint64_t horizon_us;   /* see victims.h */
+    bool stale_only;
+} nt_need;
+
+/* Frees about `need->bytes` of the survey's victims, if it can, and uses them up. Holders are asked
+ * to let go; it waits for them under half a second in all. Returns the bytes that it freed. */
+uint64_t nt_evict(const nt_store *store, nt_ledger *ledger, nt_survey *survey, const nt_need *need);
+
+/* For a file system that cannot punch holes: removes whole entries that nobody has open or has
+ * pinned, least recently used first. */
+uint64_t nt_evict_entries(const nt_store *store, nt_survey *survey, const nt_need *need);
+
+/* Whether a punched block gives its disk back. */
+bool nt_evict_can_punch(const nt_store *store);
+
+#endif

@@ -1,0 +1,32 @@
+/* Locks on ranges of a zone (see format.h). They belong to an open file description, so two
+ * descriptors in one process exclude each other just as two processes do, and the kernel drops
+ * them when their holder dies. Nothing here blocks past a deadline. */
+#ifndef NT_CACHE_STORE_FILELOCK_H
+#define NT_CACHE_STORE_FILELOCK_H
+
+#include "cache/store/format.h"
+
+typedef enum nt_sharing {
+    NT_SHARED,
+    NT_EXCLUSIVE
+} nt_sharing;
+
+/* For the zones that have one lock. */
+#define NT_WHOLE_LOCK ((nt_span){0, 1})
+
+/* Replaces whatever `fd` held of the span. False with errno, which is EAGAIN for a conflict. */
+bool nt_filelock_try(int fd, nt_zone zone, nt_span span, nt_sharing sharing);
+
+/* Waits a moment for a lock that others hold only briefly. */
+bool nt_filelock_wait(int fd, nt_zone zone, nt_sharing sharing);
+
+void nt_filelock_drop(int fd, nt_zone zone, nt_span span);
+
+/* Some run within `span` that another description has locked; empty if there is none. If the
+ * kernel will not say, all of it. */
+nt_span nt_filelock_find(int fd, nt_zone zone, nt_span span);
+
+/* The first run within `span` that nobody else has locked; empty if there is none. */
+nt_span nt_filelock_first_free(int fd, nt_zone zone, nt_span span);
+
+#endif

@@ -1,0 +1,111 @@
+/* What the store puts on disk: format 1. docs/store.md explains it, and numbers the invariants
+ * that comments in this folder refer to. Integers are little-endian, as on every machine we run on.
+ *
+ *     nettensors.store            the ledger
+ *     entries/KEY.map             a header page, then map pages
+ *     entries/KEY.NONCE.data      the file's bytes at their own offsets, then the nonce
+ *     entries/KEY.pins            a note: the pinned spans
+ *     entries/HASH.name, .list    a note: what a URL last named
+ *     entries/HASH.profile        a note: the order in which a file was last read
+ *     entries/KEY.NONCE.tmp       any of these, while it is being made */
+#ifndef NT_CACHE_STORE_FORMAT_H
+#define NT_CACHE_STORE_FORMAT_H
+
+#include <assert.h>
+
+#include "cache/spans.h"
+
+#define NT_LEDGER_NAME "nettensors.store"
+#define NT_ENTRIES_NAME "entries"
+#define NT_LEDGER_MAGIC "nettensors store"
+#define NT_ENTRY_MAGIC "nettensors entry"
+#define NT_NOTE_MAGIC "nettensors note\n"
+
+enum {
+    NT_STORE_FORMAT = 1,
+    NT_MAGIC_BYTES = 16,
+    NT_STORE_PAGE_BYTES = 4096, /* the format's own unit, whatever the machine's page */
+    NT_PAGE_BLOCKS = 128,
+    NT_LEDGER_ASKS = 126
+};
+
+/* An evictor asks whoever shows these blocks to let go of them. */
+typedef struct nt_ask {
+    uint64_t number; /* the ledger's bell after this ask */
+    uint64_t nonce;  /* of the entry */
+    nt_span span;
+} nt_ask;
+
+typedef struct nt_ledger_page {
+    char magic[NT_MAGIC_BYTES];
+    uint32_t format;
+    uint32_t bell; /* counts the asks; a futex */
+    uint8_t unused[40];
+    nt_ask asks[NT_LEDGER_ASKS]; /* a ring */
+} nt_ledger_page;
+
+/* Which marks can be believed without reading their blocks. */
+typedef struct nt_trust {
+    uint64_t epoch; /* random; never 0 */
+    uint64_t boot;  /* a hash of the id of the boot in which the epoch began */
+    uint64_t seal;  /* the data file's ctime, in ns, after our last change to it */
+} nt_trust;
+
+typedef struct nt_entry_header {
+    char magic[NT_MAGIC_BYTES];
+    nt_trust trust;    /* the only part that changes */
+    uint64_t checksum; /* of all that follows */
+    uint32_t format;
+    uint32_t block_bytes;
+    uint64_t size;
+    uint64_t nonce; /* names the data file, and ends it */
+    char key[40];
+    char sha256[72]; /* hex, or empty */
+    char name[3912];
+} nt_entry_header;
+
+/* A block is present if its mark's epoch is not 0. */
+typedef struct nt_mark {
+    uint64_t checksum; /* XXH3-64 of the block, seeded with its index */
+    uint64_t epoch;
+} nt_mark;
+
+/* A stamp is a time in microseconds since 1970, and these flags. It outlives its block, so that
+ * eviction can tell a loop from a first visit. Stamps guide policy; safety never rests on them. */
+#define NT_STAMP_ON_DISK ((uint64_t)1 << 63) /* may take disk, marked or not */
+#define NT_STAMP_EXPECTED                                                                          \
+    ((uint64_t)1 << 62) /* fetched or found ahead of a reader: not yet read                        \
+                         */
+#define NT_STAMP_TIME (NT_STAMP_EXPECTED - 1)
+
+typedef struct nt_map_page {
+    nt_mark marks[NT_PAGE_BLOCKS];
+    uint64_t stamps[NT_PAGE_BLOCKS];
+    uint8_t unused[1024];
+} nt_map_page;
+
+/* A note is a small file that is replaced whole: this, and then its body. */
+typedef struct nt_note_header {
+    char magic[NT_MAGIC_BYTES];
+    uint32_t format;
+    uint32_t length;
+    uint64_t checksum; /* of the body */
+} nt_note_header;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
+static_assert(sizeof(nt_ledger_page) == NT_STORE_PAGE_BYTES, "the ledger is one page");
+static_assert(sizeof(nt_entry_header) == NT_STORE_PAGE_BYTES, "a header is one page");
+static_assert(sizeof(nt_map_page) == NT_STORE_PAGE_BYTES, "a map page is one page");
+
+/* Locks are open file description locks, far past the end of their file. Each kind has a zone of
+ * 2^56 bytes, in which a byte stands for a block unless said otherwise. */
+typedef enum nt_zone {
+    NT_ZONE_USE = 1,    /* map, data: shared while open; exclusive to unlink */
+    NT_ZONE_LEASE = 2,  /* map: shared while shown; exclusive to punch */
+    NT_ZONE_CLAIM = 3,  /* map: shared while being written; exclusive to punch */
+    NT_ZONE_WRITER = 4, /* map: to change the pins; ledger: to add an ask */
+    NT_ZONE_RESERVE = 5 /* ledger: one slot of 2^44 for a process; its lock's length, less one, is
+                           the bytes that it has reserved */
+} nt_zone;
+
+#endif
