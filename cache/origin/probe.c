@@ -14,7 +14,9 @@ static nt_step attempt(nt_transfer *transfer)
     /* A signature covers the method. And some origins choke on HEAD, whose error has no body. */
     if ((url && nt_secret_is_signed(url)) || transfer->failures >= FAILURES_BEFORE_GET)
         transfer->avoids_head = true;
-    return nt_transfer_send_probe(transfer, url);
+    transfer->is_head = !transfer->avoids_head;
+    transfer->range_end = transfer->is_head ? 0 : 1;
+    return nt_transfer_send(transfer, url);
 }
 
 static nt_step try_get(nt_transfer *transfer)

@@ -23,14 +23,6 @@ nt_step nt_transfer_send(nt_transfer *transfer, char *url)
     return transfer->exchange ? NT_STEP_WAIT : NT_STEP_FAIL;
 }
 
-nt_step nt_transfer_send_probe(nt_transfer *transfer, char *url)
-{
-    transfer->is_head = !transfer->avoids_head;
-    transfer->range_start = 0;
-    transfer->range_end = transfer->avoids_head;
-    return nt_transfer_send(transfer, url);
-}
-
 static void note_progress(nt_transfer *self)
 {
     self->progress_ms = nt_now_ms();

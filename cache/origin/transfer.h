@@ -112,9 +112,6 @@ bool nt_transfer_take_payload(nt_transfer *transfer, const char *bytes, size_t l
 /* Requests `url`, and takes it. NULL stands for a failure to make it. */
 nt_step nt_transfer_send(nt_transfer *transfer, char *url);
 
-/* The same, by HEAD or else by a GET of the first byte. */
-nt_step nt_transfer_send_probe(nt_transfer *transfer, char *url);
-
 /* Hands bytes to the job: NT_STEP_WAIT, or NT_STEP_FAIL with the job's own error. */
 nt_step nt_transfer_deliver(nt_transfer *transfer, const void *bytes, size_t length);
 

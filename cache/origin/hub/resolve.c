@@ -28,7 +28,10 @@ static nt_step attempt(nt_transfer *transfer)
 
     transfer->found = (nt_file_version){.proof = NT_PROOF_ADDRESS, .size = NT_SIZE_UNKNOWN};
     const char *revision = transfer->asked[0] ? transfer->asked : hub->name.revision;
-    return nt_transfer_send_probe(transfer, nt_hub_file_url(locator, revision));
+    transfer->is_head = !transfer->avoids_head;
+    transfer->range_start = 0;
+    transfer->range_end = 0;
+    return nt_transfer_send(transfer, nt_hub_file_url(locator, revision));
 }
 
 static void note_hash(char into[NT_HASH_BYTES], nt_slice text)
@@ -105,7 +108,8 @@ static nt_step accept(nt_transfer *transfer, char *target)
 static nt_step conclude_redirect(nt_transfer *transfer)
 {
     char *target = NULL;
-    if (!transfer->found.commit[0] || transfer->found.size == NT_SIZE_UNKNOWN || !transfer->is_head)
+    if (!transfer->found.commit[0] || transfer->found.size == NT_SIZE_UNKNOWN ||
+        transfer->range_end)
         return NT_STEP_USUAL;
     nt_slice location = nt_reply_field(&transfer->exchange->reply, "Location");
     if (nt_url_follow(transfer->url, location, &target) != NT_OK)
@@ -121,18 +125,23 @@ static nt_step conclude(nt_transfer *transfer)
     note_fields(found, reply);
     if (nt_reply_is_redirect(reply))
         return conclude_redirect(transfer);
-    bool lacks_head = transfer->is_head && (reply->status == 405 || reply->status == 501);
-    if (!nt_reply_is_success(reply) && reply->status != 416 && !lacks_head)
+    if (transfer->is_head && (reply->status == 405 || reply->status == 501)) {
+        transfer->avoids_head = true;
+        return NT_STEP_AGAIN;
+    }
+    if (!nt_reply_is_success(reply) && reply->status != 416)
         return NT_STEP_USUAL;
 
-    nt_file_version plain = {.size = NT_SIZE_UNKNOWN};
-    if (!lacks_head && nt_version_learn(&plain, reply, transfer->url) != NT_OK)
+    nt_file_version plain = {0};
+    if (nt_version_learn(&plain, reply, transfer->url) != NT_OK)
         return NT_STEP_DOUBT;
     if (found->size == NT_SIZE_UNKNOWN)
         found->size = plain.size;
-    if (found->size == NT_SIZE_UNKNOWN && transfer->is_head) {
-        transfer->avoids_head = true;
-        return NT_STEP_AGAIN;
+    if (found->size == NT_SIZE_UNKNOWN && !transfer->range_end) {
+        /* This URL gives the file itself, so there is no signature for a Range to bind. */
+        transfer->is_head = false;
+        transfer->range_end = 1;
+        return nt_transfer_send(transfer, nt_slice_dup(nt_slice_of(transfer->url)));
     }
     if (!found->commit[0] || found->size == NT_SIZE_UNKNOWN)
         return nt_step_with(NT_STEP_FAIL, NT_ERR_PROTOCOL,

@@ -1,6 +1,10 @@
-add_library(nt_origin_client STATIC client.c)
+add_library(nt_origin_client STATIC client.c hub.c)
 target_link_libraries(nt_origin_client PUBLIC nt_test_support PkgConfig::CMOCKA)
+target_compile_definitions(nt_origin_client PUBLIC NT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(name urls replies web faults nginx local_files)
+foreach(name urls replies web faults nginx local_files hub s3 seaweedfs)
     nt_add_test(origin_${name} LIBRARIES nt_origin_client)
 endforeach()
+
+set(pytest ${PROJECT_SOURCE_DIR}/scripts/python -B -m pytest -q -p no:cacheprovider)
+nt_register_test(hub_stand_in "${pytest};${CMAKE_CURRENT_SOURCE_DIR}/test_hub_stand_in.py")

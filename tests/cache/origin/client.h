@@ -21,6 +21,8 @@ typedef struct fixture {
 
 extern fixture the;
 
+#define AT_HOME(path) NT_TEXT("%s/%s", the.home.text, path)
+
 int set_up(void **state);
 int tear_down(void **state);
 #define origin_test(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)

@@ -4,8 +4,6 @@
 
 #include "tests/cache/origin/client.h"
 
-#define AT_HOME(path) NT_TEXT("%s/%s", the.home.text, path)
-
 TEST(local_file_is_used_in_place_even_offline)
 {
     set_option("NT_OFFLINE", "1");
