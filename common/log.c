@@ -27,6 +27,12 @@ nt_log_sink *nt_log_get_sink(void)
     return thread_sink ? thread_sink : nt_log_write;
 }
 
+bool nt_log_is_first_time(const void *_Atomic *seen)
+{
+    const void *options = nt_option(NT_OPT_LOG); /* each load has an address of its own */
+    return atomic_exchange(seen, options) != options;
+}
+
 void nt_log(nt_log_level level, const char *format, ...)
 {
     const nt_option_value *option = nt_option(NT_OPT_LOG);

@@ -21,13 +21,15 @@ void nt_log(nt_log_level level, const char *format, ...) NT_PRINTF(2, 3);
 #define nt_info(...) nt_log(NT_LOG_INFO, __VA_ARGS__)
 #define nt_debug(...) nt_log(NT_LOG_DEBUG, __VA_ARGS__)
 
-/* Warns the first time that this line of code is reached. */
+/* Warns the first time that this line of code is reached after nt_init. */
 #define nt_warn_once(...)                                                                          \
     do {                                                                                           \
-        static atomic_flag warned = ATOMIC_FLAG_INIT;                                              \
-        if (!atomic_flag_test_and_set(&warned))                                                    \
+        static const void *_Atomic warned;                                                         \
+        if (nt_log_is_first_time(&warned))                                                         \
             nt_warn(__VA_ARGS__);                                                                  \
     } while (0)
+
+bool nt_log_is_first_time(const void *_Atomic *seen);
 
 typedef void nt_log_sink(const char *line, size_t length);
 

@@ -1,0 +1,15 @@
+/* What the measured processes do, each through the plain pointer. */
+#ifndef NT_BENCH_CACHE_JOBS_H
+#define NT_BENCH_CACHE_JOBS_H
+
+#include "bench/cache/rig.h"
+
+job open_only;
+job check_passes;   /* checks every byte, `count` times over */
+job check_and_stop; /* checks the first `count` bytes, and stays a while */
+job sum_remote;     /* adds up the file, as fast as memory allows */
+job sum_local;      /* the same for a local mmap of the file "local" in the scratch folder */
+job check_rows;     /* `count` random rows of 4 KiB, one by one */
+job check_prefetched_rows;
+
+#endif

@@ -1,0 +1,123 @@
+#include "bench/cache/rig.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <nettensors.h>
+
+#include "common/os.h"
+#include "tests/support/process.h"
+
+enum {
+    MOST_PROCESSES = 8,
+    SAMPLE_MS = 10
+};
+
+nt_test_server origin;
+nt_test_text scratch;
+
+static nt_test_text cache_dir;
+static uint64_t walked_bytes;
+
+double rig_seconds(void)
+{
+    return (double)nt_now_ns() / 1e9;
+}
+
+void rig_start(void)
+{
+    scratch = nt_test_folder_new();
+    cache_dir = nt_test_format("%s/cache", scratch.text);
+    nt_test_isolate_environment(scratch.text);
+    setenv("NT_CACHE_DIR", cache_dir.text, 1);
+    origin = nt_test_server_start(NULL);
+}
+
+void rig_stop(void)
+{
+    nt_test_server_stop(&origin);
+    nt_test_folder_remove(scratch.text);
+}
+
+void rig_reset(const char *settings)
+{
+    nt_test_folder_remove(cache_dir.text);
+    unsetenv("NT_CACHE_LIMIT");
+    unsetenv("NT_HOST_LIMIT");
+    unsetenv("NT_PROFILE_DIR");
+    nt_test_server_set(&origin, NT_TEXT("fault=none&%s", settings));
+}
+
+static uint64_t status_bytes(pid_t pid, const char *field)
+{
+    char status[4096];
+    const char *line = nt_read_small_file(NT_TEXT("/proc/%d/status", pid), status, sizeof status)
+                           ? strstr(status, field)
+                           : NULL;
+    return line ? strtoull(line + strlen(field), NULL, 10) * NT_KIB : 0;
+}
+
+static int add_disk_bytes(const char *path, const struct stat *status, int type)
+{
+    (void)path;
+    walked_bytes += type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512;
+    return 0;
+}
+
+static pid_t start(job *run, task t, outcome *out)
+{
+    fflush(NULL);
+    pid_t pid = fork();
+    nt_test_require(pid >= 0, "start", "a process");
+    if (pid > 0)
+        return pid;
+    double began = rig_seconds();
+    run(t, out);
+    out->seconds = rig_seconds() - began;
+    out->peak_bytes = status_bytes(getpid(), "VmHWM:") + status_bytes(getpid(), "VmPTE:");
+    /* Copies that nobody has mapped are memory all the same. */
+    nt_stat("map.copied_bytes.peak", &out->anonymous_bytes);
+    exit(0);
+}
+
+outcome rig_run(job *run, task t, unsigned processes)
+{
+    outcome *shared = mmap(NULL, MOST_PROCESSES * sizeof *shared, PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    nt_test_require(shared != MAP_FAILED && processes <= MOST_PROCESSES, "map", "the outcomes");
+    nt_test_server_reset(&origin);
+    uint64_t began_with = status_bytes(getpid(), "RssAnon:");
+    pid_t first = start(run, t, shared);
+    pid_t others[MOST_PROCESSES] = {0};
+    for (unsigned i = 1; i < processes; i++)
+        others[i] = start(run, t, shared + i);
+
+    uint64_t most_anonymous = 0;
+    uint64_t most_disk = 0;
+    int status = 0;
+    for (; waitpid(first, &status, WNOHANG) == 0; nt_sleep_ms(SAMPLE_MS)) {
+        most_anonymous = nt_max(most_anonymous, status_bytes(first, "RssAnon:"));
+        walked_bytes = 0;
+        ftw(cache_dir.text, add_disk_bytes, 4);
+        most_disk = nt_max(most_disk, walked_bytes);
+    }
+    outcome out = shared[0];
+    for (unsigned i = 1; i < processes; i++) {
+        status |= nt_test_wait(others[i]);
+        out.seconds = shared[i].seconds > out.seconds ? shared[i].seconds : out.seconds;
+    }
+    nt_test_require(status == 0, "finish", "a job");
+    munmap(shared, MOST_PROCESSES * sizeof *shared);
+
+    nt_test_counters counters = nt_test_server_counters(&origin);
+    out.requests = counters.requests;
+    out.fetched_bytes = counters.bytes;
+    out.anonymous_bytes += nt_less(most_anonymous, began_with);
+    out.disk_bytes = most_disk;
+    return out;
+}

@@ -1,0 +1,43 @@
+/* The rig of the cache's benchmark: an origin, a cache folder, and fresh processes to measure. */
+#ifndef NT_BENCH_CACHE_RIG_H
+#define NT_BENCH_CACHE_RIG_H
+
+#include "tests/support/server.h"
+
+#define LINK_BYTES_PER_S 400e6
+#define ROUND_TRIP_S 0.030
+
+extern nt_test_server origin;
+extern nt_test_text scratch;
+
+typedef struct task {
+    uint64_t size;
+    uint64_t seed;
+    uint64_t count; /* passes, rows or bytes: each job says */
+} task;
+
+typedef struct outcome {
+    double seconds; /* for the slowest process, from before it opens the file */
+    uint64_t requests;
+    uint64_t fetched_bytes;
+    uint64_t anonymous_bytes; /* the most at once, beyond what the process began with */
+    uint64_t peak_bytes;      /* resident, and page tables, when the job ended */
+    uint64_t disk_bytes;      /* the most at once */
+    uint64_t kernel_mappings;
+    uint64_t sum;
+} outcome;
+
+/* Runs in a new process. A wrong byte ends the benchmark. */
+typedef void job(task t, outcome *out);
+
+void rig_start(void);
+void rig_stop(void);
+
+/* Empties the cache, puts the options back to their defaults, and gives the origin `settings`. */
+void rig_reset(const char *settings);
+
+outcome rig_run(job *run, task t, unsigned processes);
+
+double rig_seconds(void);
+
+#endif

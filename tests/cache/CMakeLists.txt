@@ -1,0 +1,25 @@
+foreach(name plan readahead victims)
+    nt_add_test(${name})
+endforeach()
+
+add_library(nt_cache_fixture STATIC fixture.c)
+target_link_libraries(nt_cache_fixture PUBLIC nt_test_support nt_core_static PkgConfig::CMOCKA)
+
+foreach(name mapping guest fetch limits sharing damage)
+    nt_add_test(${name} BOTH_BACK_ENDS LIBRARIES nt_cache_fixture)
+endforeach()
+
+# An ordinary user gets a weaker userfaultfd than root does.
+foreach(name mapping guest)
+    foreach(faults uffd signal)
+        nt_register_test(${name}.${faults}.nobody test_${name} NT_FAULTS=${faults}
+                         NT_TEST_AS_NOBODY=1)
+    endforeach()
+endforeach()
+
+nt_add_test(failures SOURCES failing.c LIBRARIES nt_cache_fixture)
+foreach(call malloc calloc reallocarray strdup open pread pwrite fstat stat lstat fstatat statvfs
+             statfs mkdir unlink link rename renameat2 ftruncate memfd_create lseek opendir fcntl
+             fallocate)
+    target_link_options(test_failures PRIVATE LINKER:--wrap=${call})
+endforeach()

@@ -1,0 +1,188 @@
+/* Read-ahead and learned prefetch, with no socket and no disk. */
+#include <stdlib.h>
+
+#include "cache/fetch/profile.h"
+#include "cache/fetch/readahead.h"
+#include "tests/cache/dice.h"
+#include "tests/cmocka_all.h"
+
+#define BLOCK NT_BLOCK_BYTES
+
+/* A reader on a link so fast that whatever is asked for is there. */
+typedef struct reader {
+    nt_readahead state;
+    nt_ahead_limits limits;
+    nt_spans brought;
+    nt_spans shown;
+    nt_restraint restraint;
+} reader;
+
+static reader new_reader(void)
+{
+    return (reader){.limits = {nt_span_of(0, 1 << 20), 2048, 32, 1, 8}};
+}
+
+static void read_bytes(reader *r, uint64_t offset, uint64_t length)
+{
+    for (uint64_t at = offset; at < offset + length; at = (at / BLOCK + 1) * BLOCK) {
+        if (nt_spans_has(&r->shown, at / BLOCK))
+            continue;
+        nt_advice advice = nt_readahead_touch(&r->state, at, 1000, &r->limits);
+        assert_true(nt_span_has(advice.demand, at / BLOCK) && nt_span_has(advice.show, at / BLOCK));
+        assert_true(nt_spans_add(&r->brought, advice.demand));
+        assert_true(nt_spans_add(&r->brought, advice.fresh));
+        nt_span shown = nt_spans_around(&r->brought, at / BLOCK, advice.show);
+        assert_true(nt_spans_add(&r->shown, shown));
+        nt_readahead_shown(&r->state, &advice, shown, 1000);
+        r->restraint = advice.restraint;
+    }
+}
+
+static uint64_t finish(reader *r)
+{
+    uint64_t blocks = r->brought.blocks;
+    nt_spans_clear(&r->brought);
+    nt_spans_clear(&r->shown);
+    return blocks;
+}
+
+static void rows_bring_only_their_own_blocks_even_across_an_edge(void **state)
+{
+    (void)state;
+    reader r = new_reader();
+    for (uint64_t row = 1; row <= 100; row++)
+        read_bytes(&r, row * 100 * BLOCK - (row % 2 ? 1000 : 30000), 4096);
+    assert_int_equal(finish(&r), 150);
+}
+
+static void a_scan_opens_the_window_to_its_limit_and_no_further(void **state)
+{
+    (void)state;
+    reader r = new_reader();
+    read_bytes(&r, 0, 5000 * BLOCK);
+    assert_int_equal(r.restraint, NT_AT_WINDOW);
+    assert_in_range(finish(&r), 5000 + 1500, 5000 + 2048);
+}
+
+static void scans_side_by_side_share_the_window(void **state)
+{
+    (void)state;
+    reader r = new_reader();
+    for (uint64_t block = 0; block < 3000; block++) {
+        for (uint64_t thread = 0; thread < 8; thread++)
+            read_bytes(&r, (thread * 100000 + block) * BLOCK, BLOCK);
+    }
+    assert_in_range(finish(&r), 8 * 3000 + 8, 8 * 3000 + 2048);
+}
+
+static void the_window_stops_at_a_tensor_until_one_has_been_read_across(void **state)
+{
+    (void)state;
+    uint64_t boundaries[] = {100 * BLOCK + 500, 200 * BLOCK + 500, 300 * BLOCK + 500};
+    reader r = new_reader();
+    r.state.boundaries = boundaries;
+    r.state.boundary_count = NT_COUNT_OF(boundaries);
+    read_bytes(&r, 100 * BLOCK, 100 * BLOCK + 500);
+    assert_int_equal(r.brought.blocks, 101);
+    read_bytes(&r, 200 * BLOCK + 500, 10 * BLOCK);
+    assert_true(finish(&r) > 400);
+}
+
+static void bursts_stay_within_the_most_ratio(void **state)
+{
+    (void)state;
+    for (uint64_t most = 1; most <= 4; most++) {
+        reader r = new_reader();
+        r.limits.most = (double)most;
+        for (uint64_t burst = 0; burst < 200; burst++)
+            read_bytes(&r, burst * 1000 * BLOCK, 6 * BLOCK);
+        assert_in_range(finish(&r), 1200, most * 1200);
+    }
+}
+
+static void the_least_ratio_makes_even_lone_touches_read_ahead(void **state)
+{
+    (void)state;
+    reader r = new_reader();
+    r.limits.least = 3;
+    for (uint64_t row = 0; row < 100; row++)
+        read_bytes(&r, row * 1000 * BLOCK, 8);
+    assert_int_equal(finish(&r), 300);
+}
+
+static nt_replay replay_of_rows(uint64_t dice, size_t rows)
+{
+    nt_recording recording = {0};
+    for (size_t i = 0; i < rows; i++)
+        nt_recording_add(&recording, nt_span_of(roll(&dice, 1 << 20), 1));
+    nt_replay replay;
+    nt_replay_start(&replay, recording.steps, recording.count, 1 << 20);
+    nt_spans_clear(&recording.seen);
+    return replay;
+}
+
+/* Reads rows, and returns how many of them had not been asked for ahead. */
+static size_t follow(nt_replay *replay, uint64_t dice, size_t rows, nt_spans *asked)
+{
+    size_t misses = 0;
+    for (size_t i = 0; i < rows; i++) {
+        uint64_t block = roll(&dice, 1 << 20);
+        misses += !nt_spans_has(asked, block);
+        nt_replay_observe(replay, nt_span_of(block, 1));
+        for (nt_span next; !nt_span_is_empty(next = nt_replay_next(replay, 100));)
+            assert_true(nt_spans_add(asked, next));
+    }
+    nt_replay_clear(replay);
+    return misses;
+}
+
+static void a_right_profile_foretells_all_but_the_first_and_stays_in_its_window(void **state)
+{
+    (void)state;
+    nt_spans asked = {0};
+    nt_replay replay = replay_of_rows(7, 1000);
+    assert_int_equal(follow(&replay, 7, 300, &asked), 1);
+    assert_int_equal(asked.blocks, 299 + 100);
+    nt_spans_clear(&asked);
+}
+
+static void a_wrong_profile_costs_its_first_credit(void **state)
+{
+    (void)state;
+    nt_spans asked = {0};
+    nt_replay replay = replay_of_rows(7, 16000);
+    follow(&replay, 8, 2000, &asked);
+    assert_in_range(asked.blocks, 1, NT_REPLAY_FIRST_BLOCKS + 2 * NT_REPLAY_EARNING);
+    nt_spans_clear(&asked);
+}
+
+static void a_scans_profile_earns_nothing_from_scattered_rows(void **state)
+{
+    (void)state;
+    nt_span *steps = calloc(2, sizeof *steps);
+    assert_non_null(steps);
+    steps[0] = (nt_span){9, 3}; /* a profile may hold anything */
+    steps[1] = (nt_span){0, UINT64_MAX};
+    nt_replay replay;
+    nt_replay_start(&replay, steps, 2, 1 << 20);
+    nt_spans asked = {0};
+    follow(&replay, 8, 200, &asked);
+    assert_int_equal(asked.blocks, NT_REPLAY_FIRST_BLOCKS);
+    nt_spans_clear(&asked);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_bring_only_their_own_blocks_even_across_an_edge),
+        cmocka_unit_test(a_scan_opens_the_window_to_its_limit_and_no_further),
+        cmocka_unit_test(scans_side_by_side_share_the_window),
+        cmocka_unit_test(the_window_stops_at_a_tensor_until_one_has_been_read_across),
+        cmocka_unit_test(bursts_stay_within_the_most_ratio),
+        cmocka_unit_test(the_least_ratio_makes_even_lone_touches_read_ahead),
+        cmocka_unit_test(a_right_profile_foretells_all_but_the_first_and_stays_in_its_window),
+        cmocka_unit_test(a_wrong_profile_costs_its_first_credit),
+        cmocka_unit_test(a_scans_profile_earns_nothing_from_scattered_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
