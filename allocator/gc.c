@@ -90,6 +90,11 @@ void nt_gc_enqueue(nt_chore *chore, uint64_t delay_ms)
     nt_lock_drop(&gc_lock);
 }
 
+bool nt_gc_is_this_thread(void)
+{
+    return is_gc_thread;
+}
+
 bool nt_gc_is_stopping(void)
 {
     return is_stopping || is_exiting;
@@ -104,7 +109,7 @@ static void forget_threads(void)
     is_stopping = false;
 }
 
-void nt_gc_stop(void)
+void nt_gc_pause(void)
 {
     nt_lock_take(&gc_lock);
     is_stopping = true;
@@ -114,7 +119,10 @@ void nt_gc_stop(void)
 
     for (size_t i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
+}
 
+void nt_gc_resume(void)
+{
     nt_lock_take(&gc_lock);
     forget_threads();
     nt_lock_drop(&gc_lock);

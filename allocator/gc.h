@@ -26,11 +26,15 @@ static inline void nt_gc_schedule(nt_chore *chore, uint64_t delay_ms)
 /* Starts the threads if need be. False if there are none. */
 bool nt_gc_start(void);
 
+bool nt_gc_is_this_thread(void);
+
 /* Whether a long chore should give up. */
 bool nt_gc_is_stopping(void);
 
-/* Waits for the chores that are running, ends the threads, and forgets the other chores. */
-void nt_gc_stop(void);
+/* Waits for the chores that are running, and ends the threads. None starts until nt_gc_resume,
+ * which forgets the chores that are scheduled. */
+void nt_gc_pause(void);
+void nt_gc_resume(void);
 
 /* A device's runtime takes itself apart at exit, under any thread that is still inside it. So each
  * call into one goes between these two, which do nothing on a thread of the program. */

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "allocator/device/memory.h"
+#include "allocator/device/pending.h"
 #include "allocator/pressure.h"
 #include "allocator/upkeep.h"
 #include "common/budget.h"
@@ -20,20 +22,20 @@
 static nt_lock pool_lock = NT_LOCK_INIT(NT_RANK_HOST_POOL);
 static nt_pool pool;
 
-/* Set by nt_host_configure, while nothing else runs. */
+/* Set by nt_host_configure. A free needs no init, so one may run meanwhile. */
 static size_t page_bytes;
 static size_t small_below_bytes;
-static size_t shelf_chunk_bytes;
+static _Atomic size_t shelf_chunk_bytes;
 
 NT_HOLD_ACROSS_FORK(pool_lock, nt_transit_forget)
 
 /* ---- The provider: address space that the kernel fills on first touch */
 
-static void release_segment(nt_pool *unused, const nt_extent *extent)
+static bool release_segment(const nt_extent *extent)
 {
-    (void)unused;
     munmap(extent->base, extent->bytes);
     nt_warmth_free(extent->warmth);
+    return true;
 }
 
 static bool purge_pages(void *base, size_t bytes)
@@ -152,32 +154,32 @@ static uint64_t shelved_bytes(nt_stat_id unused)
 
 /* ---- Chunks */
 
-/* A miss is a chunk with any part that the kernel has yet to fill. */
-static nt_chunk *take_uncached(nt_take *take, nt_relief *relief)
+/* Pinned memory first: it was dearer to get, and what is allocated now is likely to need it. */
+static nt_chunk *take_cached(nt_take *take)
 {
-    take->only_cached = false;
-    for (;;) {
-        nt_chunk *chunk = nt_pool_take(&pool, take);
-        if (chunk)
-            return chunk;
-        if (take->cold_bytes == 0 ? add_segment(take->bytes + take->alignment) != NT_OK
-                                  : !relief || nt_relieve_host(relief, take->cold_bytes) != NT_OK)
-            return NULL;
-    }
+    take->only_cached = true;
+    nt_chunk *chunk = nt_pinned_take(take);
+    return chunk ? chunk : nt_pool_take(&pool, take);
 }
 
-nt_chunk *nt_host_try_chunk(size_t bytes)
+/* If the budget has no room, NULL with take->cold_bytes above 0. Otherwise NULL sets the error. */
+static nt_chunk *take_uncached(nt_take *take)
 {
-    return take_uncached(&(nt_take){.bytes = nt_round_up(bytes, page_bytes)}, NULL);
+    take->only_cached = false;
+    nt_chunk *chunk = NULL;
+    while (!(chunk = nt_pool_take(&pool, take)) && take->cold_bytes == 0 &&
+           add_segment(take->bytes + take->alignment) == NT_OK)
+        continue;
+    return chunk;
 }
 
 /* Takes more than are cached, so that some are new, and has the kernel fill them. */
-static void prepare(nt_pool *unused, size_t bytes, size_t count)
+static void prepare(void *unused, size_t bytes, size_t count)
 {
     (void)unused;
     nt_chunk *chunks[NT_MOST_PREPARED];
     size_t taken = 0;
-    while (taken < count && (chunks[taken] = nt_host_try_chunk(bytes))) {
+    while (taken < count && (chunks[taken] = take_uncached(&(nt_take){.bytes = bytes}))) {
         for (size_t at = 0; at < bytes; at += page_bytes)
             ((volatile char *)chunks[taken]->base)[at] = 0;
         taken++;
@@ -191,9 +193,15 @@ static nt_chunk *take_after_miss(nt_thread *self, nt_take *take)
 {
     nt_relief relief = {.asked_bytes = take->bytes};
     clear_shelf(self); /* what lies there may keep free neighbours apart */
-    nt_chunk *chunk = take_uncached(take, &relief);
-    if (chunk && take->cold_bytes > 0)
-        nt_upkeep_note_miss(&pool, take->bytes, prepare);
+    nt_pending_retire_oldest();
+    nt_chunk *chunk = NULL;
+    while (!(chunk = nt_pinned_take(take)) && !(chunk = take_uncached(take))) {
+        if (take->cold_bytes == 0 ||
+            nt_relieve(&relief, (nt_shortage){.bytes = take->cold_bytes}) != NT_OK)
+            return NULL;
+    }
+    if (take->cold_bytes > 0 && !relief.deadline_ms)
+        nt_upkeep_note_miss(&pool, take->bytes, prepare, NULL);
     return chunk;
 }
 
@@ -201,11 +209,10 @@ nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, si
 {
     nt_take take = {.bytes = (nt_max(bytes, 1) + page_bytes - 1) & -page_bytes,
                     .alignment = alignment > page_bytes ? alignment : 0,
-                    .only_cached = true,
                     .used_bytes = bytes};
     nt_chunk *chunk = take.alignment ? NULL : take_from_shelf(self, take.bytes);
     if (!chunk)
-        chunk = nt_pool_take(&pool, &take);
+        chunk = take_cached(&take);
     if (!chunk)
         chunk = take_after_miss(self, &take);
     nt_thread_count(self, chunk && !take.cold_bytes ? NT_STAT_CHUNK_HITS : NT_STAT_CHUNK_MISSES);
@@ -249,7 +256,7 @@ bool nt_host_is_small(size_t bytes, size_t alignment)
 }
 
 /* Aligning by hand is several times faster than glibc's posix_memalign. */
-static size_t block_bytes(size_t bytes, size_t alignment)
+static size_t cost_of(size_t bytes, size_t alignment)
 {
     return nt_round_up(nt_max(bytes, 1), 64) + alignment - alignof(max_align_t);
 }
@@ -262,7 +269,7 @@ static nt_status add_credit(nt_thread *self, size_t bytes)
         bytes += CREDIT_BYTES;
     } else {
         while (!nt_host_try_take(bytes)) {
-            if (nt_relieve_host(&relief, bytes) != NT_OK)
+            if (nt_relieve(&relief, (nt_shortage){.bytes = bytes}) != NT_OK)
                 return nt_failure();
         }
     }
@@ -270,9 +277,9 @@ static nt_status add_credit(nt_thread *self, size_t bytes)
     return NT_OK;
 }
 
-void *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, char **base)
+char *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, nt_memory *memory)
 {
-    size_t cost = block_bytes(bytes, alignment);
+    size_t cost = cost_of(bytes, alignment);
     if (NT_LOAD(self->credit_bytes) < cost && add_credit(self, cost) != NT_OK)
         return NULL;
     char *block = malloc(cost);
@@ -281,14 +288,14 @@ void *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, char *
         return NULL;
     }
     NT_STORE(self->credit_bytes, NT_LOAD(self->credit_bytes) - cost);
-    *base = block + (-(uintptr_t)block & (alignment - 1));
-    return block;
+    *memory = (nt_memory){.block = block, .block_bytes = cost};
+    return block + (-(uintptr_t)block & (alignment - 1));
 }
 
-void nt_host_give_block(nt_thread *self, void *block, size_t bytes, size_t alignment)
+void nt_host_give_block(nt_thread *self, void *block, size_t block_bytes)
 {
     free(block);
-    uint64_t credit = block_bytes(bytes, alignment) + (self ? NT_LOAD(self->credit_bytes) : 0);
+    uint64_t credit = block_bytes + (self ? NT_LOAD(self->credit_bytes) : 0);
     uint64_t kept = !self ? 0 : credit > 2 * CREDIT_BYTES ? CREDIT_BYTES : credit;
     if (self)
         NT_STORE(self->credit_bytes, kept);
@@ -317,7 +324,7 @@ void nt_host_configure(void)
     }
     nt_pool_limits limits = nt_chunk_limits(nt_host_limit_bytes());
     nt_pool_set_limits(&pool, limits);
-    small_below_bytes = 8 * page_bytes;
+    small_below_bytes = nt_option(NT_OPT_CHECK_ACCESS)->number ? 0 : 8 * page_bytes;
 
     /* The pool does not see the shelves, so a small cap could not be kept with them. */
     shelf_chunk_bytes =

@@ -11,22 +11,39 @@ void nt_host_configure(void);
 /* NT_CHUNK_CACHE_LIMIT and NT_CHUNK_LARGEST, for a pool whose tier has this limit. */
 nt_pool_limits nt_chunk_limits(uint64_t tier_limit_bytes);
 
+/* A chunk of any pool, or else a block from malloc. */
+typedef struct nt_memory {
+    nt_chunk *chunk;
+    void *block;
+    size_t block_bytes;
+} nt_memory;
+
+static inline size_t nt_memory_bytes(nt_memory memory)
+{
+    return memory.chunk ? memory.chunk->bytes : memory.block_bytes;
+}
+
 /* Whether this goes to malloc. */
 bool nt_host_is_small(size_t bytes, size_t alignment);
 
-/* Returns a block for nt_host_give_block, with `bytes` at *base; or NULL with the error set. */
-void *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, char **base);
+/* Takes a block, and returns the place of `bytes` in it; or NULL with the error set. */
+char *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, nt_memory *memory);
 
-/* In these two, `self` may be NULL. */
-void nt_host_give_block(nt_thread *self, void *block, size_t bytes, size_t alignment);
+/* In these three, `self` may be NULL. */
+void nt_host_give_block(nt_thread *self, void *block, size_t block_bytes);
 void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk);
+
+static inline void nt_memory_give(nt_thread *self, nt_memory memory)
+{
+    if (memory.chunk)
+        nt_host_give_chunk(self, memory.chunk);
+    else
+        nt_host_give_block(self, memory.block, memory.block_bytes);
+}
 
 /* Whole pages, pinned ones if such are cached; or NULL with the error set. Makes room and waits if
  * it must. Past *used_bytes the chunk holds zeros. */
 nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, size_t *used_bytes);
-
-/* The same from the host pool alone, and only if there is room. Counts no hit or miss. */
-nt_chunk *nt_host_try_chunk(size_t bytes);
 
 bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes);
 

@@ -1,5 +1,6 @@
 #include "allocator/init.h"
 
+#include "allocator/device/lifetime.h"
 #include "allocator/gc.h"
 #include "allocator/host.h"
 #include "allocator/upkeep.h"
@@ -20,6 +21,7 @@ nt_status nt_init(const nt_config *config)
         status = nt_options_load(config);
         if (status == NT_OK) {
             nt_host_configure();
+            nt_devices_configure();
             nt_is_initialised = true;
         }
     } else if (config) {
@@ -36,14 +38,14 @@ void nt_shutdown(void)
     bool was_initialised = nt_is_initialised;
     /* Frees need no init, so there may be something to give back either way. */
     if (nt_thread_newest() || was_initialised) {
-        nt_gc_stop();
-#ifdef NT_HAVE_CACHE
+        nt_gc_pause();
+        nt_devices_shutdown();
         nt_cache_shutdown();
-#endif
         nt_upkeep_reset();
         nt_host_trim(UINT64_MAX);
         for (nt_thread *thread = nt_thread_newest(); thread; thread = thread->older)
             nt_thread_return_credit(thread);
+        nt_gc_resume();
     }
     if (was_initialised)
         nt_stats_save();

@@ -12,14 +12,16 @@
 typedef enum nt_source {
     NT_FROM_MALLOC, /* the block, which starts a little before `base` */
     NT_FROM_POOL,   /* an nt_chunk */
-    NT_FROM_FILE,   /* an nt_file */
+    NT_FROM_FILE,   /* the mapping, which starts a header's length before `base` */
     NT_FROM_CACHE   /* nothing */
 } nt_source;
 
 enum {
     NT_POINT_READ_ONLY = 1,
-    NT_POINT_SHARED = 2,   /* a constant with several owners */
-    NT_POINT_WORKSPACE = 4 /* freed by its workspace alone */
+    NT_POINT_SHARED = 2,    /* a constant that may have several owners */
+    NT_POINT_WORKSPACE = 4, /* freed by its workspace alone */
+    NT_POINT_NAMED = 8,     /* its bytes outlive it, in a file */
+    NT_POINT_SPILLED = 16   /* asked for on the heap, but in a file */
 };
 
 typedef struct nt_point {
@@ -33,6 +35,7 @@ typedef struct nt_point {
     _Atomic uint8_t source;
     uint8_t flags;
     uint8_t alignment_shift;
+    uint32_t block_bytes; /* of a block from malloc */
 } nt_point;
 
 /* A point as a value: to make one from, or as it was at one moment. */

@@ -246,13 +246,17 @@ static uint64_t shed(nt_pool *pool, nt_chunk *chunk, uint64_t bytes, bool spare_
     return given;
 }
 
-static void unlock_and_release(nt_pool *pool, const nt_extent *released)
+/* False if the provider would not have it. */
+static bool unlock_and_release(nt_pool *pool, const nt_extent *released)
 {
     nt_lock_drop(pool->lock);
-    if (released->base) {
-        pool->provider->release(pool, released);
-        nt_transit_end();
-    }
+    if (!released->base)
+        return true;
+    bool is_gone = pool->provider->release(released);
+    if (!is_gone)
+        (void)nt_pool_add(pool, released, 0, NULL);
+    nt_transit_end();
+    return is_gone;
 }
 
 /* Called with the lock, which it drops. */
@@ -272,7 +276,7 @@ static void give_and_unlock(nt_pool *pool, nt_chunk *chunk)
         excess = nt_max(excess, bytes);
     if (excess > 0)
         (void)shed(pool, chunk, excess, false, &released);
-    unlock_and_release(pool, &released);
+    (void)unlock_and_release(pool, &released);
 }
 
 void nt_pool_give(nt_chunk *chunk)
@@ -310,7 +314,8 @@ static bool trim_step(nt_pool *pool, uint64_t bytes, bool spare_recent, uint64_t
     for (nt_chunk *chunk = NULL;
          given < bytes && !released.base && (chunk = nt_bins_next_down(&pool->bins, chunk));)
         given += shed(pool, chunk, bytes - given, spare_recent, &released);
-    unlock_and_release(pool, &released);
+    if (!unlock_and_release(pool, &released))
+        return false;
     *total += given;
     return given > 0 || released.base;
 }

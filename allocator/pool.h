@@ -34,8 +34,9 @@ typedef struct nt_segment {
 } nt_segment;
 
 typedef struct nt_provider {
-    /* Takes back a segment that is all free, and cold if lazy. Called with no lock. */
-    void (*release)(nt_pool *pool, const nt_extent *extent);
+    /* Takes back a segment that is all free, and cold if lazy. Called with no lock. If it
+     * cannot, the segment stays in the pool. */
+    bool (*release)(const nt_extent *extent);
 
     /* For lazy segments, under the pool's lock: pay for granules, and drop and refund them. */
     bool (*commit)(uint64_t bytes);

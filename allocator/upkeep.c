@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "allocator/device/memory.h"
 #include "allocator/gc.h"
-#include "allocator/host.h"
 #include "common/options.h"
 
 #define PREPARE_BYTES (16 * NT_MIB) /* sizes under this are prepared, and this much at a time */
@@ -17,6 +17,7 @@ typedef struct demand {
     nt_pool *pool;
     size_t bytes;
     nt_prepare_fn *prepare;
+    void *owner;
     unsigned misses;
 } demand;
 
@@ -28,7 +29,8 @@ NT_HOLD_ACROSS_FORK(demand_lock, NULL)
 
 static void age_pools(void)
 {
-    if (nt_host_age())
+    bool has_more = nt_device_pools_age();
+    if (nt_host_age() || has_more)
         nt_upkeep_note_cached();
 }
 
@@ -61,13 +63,13 @@ static void meet_demands(void)
             continue;
         size_t count = nt_min(headroom_bytes(wanted.pool), PREPARE_BYTES) / wanted.bytes;
         nt_transit_begin();
-        wanted.prepare(wanted.pool, wanted.bytes, nt_min(count, NT_MOST_PREPARED));
+        wanted.prepare(wanted.owner, wanted.bytes, nt_min(count, NT_MOST_PREPARED));
         nt_transit_end();
         nt_upkeep_note_cached();
     }
 }
 
-void nt_upkeep_note_miss(nt_pool *pool, size_t bytes, nt_prepare_fn *prepare)
+void nt_upkeep_note_miss(nt_pool *pool, size_t bytes, nt_prepare_fn *prepare, void *owner)
 {
     static nt_chore chore = {.run = meet_demands};
     if (bytes >= PREPARE_BYTES || headroom_bytes(pool) < bytes)
@@ -78,7 +80,7 @@ void nt_upkeep_note_miss(nt_pool *pool, size_t bytes, nt_prepare_fn *prepare)
         i++;
     if (i == SIZES_WATCHED) {
         i = next_victim++ % SIZES_WATCHED;
-        demands[i] = (demand){pool, bytes, prepare, 0};
+        demands[i] = (demand){pool, bytes, prepare, owner, 0};
     }
     bool is_due = ++demands[i].misses >= MISSES_BEFORE_PREPARING;
     nt_lock_drop(&demand_lock);

@@ -11,11 +11,11 @@ enum {
 /* Call it after giving memory to any pool. Nearly always one load. */
 void nt_upkeep_note_cached(void);
 
-/* Puts up to `count` chunks of `bytes` into `pool`, as far as there is room without making any. */
-typedef void nt_prepare_fn(nt_pool *pool, size_t bytes, size_t count);
+/* Puts up to `count` chunks of `bytes` into a pool, as far as there is room without making any. */
+typedef void nt_prepare_fn(void *owner, size_t bytes, size_t count);
 
 /* After repeated misses on one size, has a GC thread call `prepare`. */
-void nt_upkeep_note_miss(nt_pool *pool, size_t bytes, nt_prepare_fn *prepare);
+void nt_upkeep_note_miss(nt_pool *pool, size_t bytes, nt_prepare_fn *prepare, void *owner);
 
 /* Forgets the misses so far. */
 void nt_upkeep_reset(void);

@@ -1,0 +1,35 @@
+/* The pinned and the device providers of the chunk cache, and their limits.
+ *
+ * Pinned memory is never allocated as such. A host chunk is pinned where it lies, when a device
+ * first needs it, and from then on is a segment of the pinned pool. So no allocation ever spans the
+ * edge of a pinned range, which CUDA's copies do not allow. */
+#ifndef NT_ALLOCATOR_DEVICE_MEMORY_H
+#define NT_ALLOCATOR_DEVICE_MEMORY_H
+
+#include "allocator/device/device.h"
+#include "allocator/host.h"
+
+/* Takes up the options in force. */
+void nt_device_memory_configure(nt_device *device);
+
+uint64_t nt_device_limit_bytes(const nt_device *device);
+uint64_t nt_pinned_limit_bytes(void);
+
+/* A chunk on a device, for nt_host_give_chunk. Makes room and waits if it must, so hold no turn.
+ * With `spare_awaited`, copies that were promoted and are yet to be used are not evicted. */
+nt_status nt_device_take(nt_device *device, size_t bytes, bool spare_awaited, nt_chunk **chunk);
+
+/* Makes a host chunk one that `device` can copy from in place, or reach: if that takes pinning,
+ * *chunk is replaced by a pinned one of the same bytes. Asks for no relief. */
+nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk);
+bool nt_chunk_is_pinned(const nt_chunk *chunk);
+
+/* A cached pinned chunk, or NULL. Nearly free while there is none. */
+nt_chunk *nt_pinned_take(nt_take *take);
+
+/* As nt_pool_trim and nt_pool_age. */
+uint64_t nt_device_trim(nt_device *device, uint64_t bytes);
+uint64_t nt_pinned_trim(uint64_t bytes);
+bool nt_device_pools_age(void);
+
+#endif

@@ -1,0 +1,259 @@
+#include "allocator/device/transfer.h"
+
+#include "allocator/device/memory.h"
+#include "allocator/gc.h"
+#include "cache/cache.h"
+
+#define PIECE_BYTES (4 * NT_MIB)        /* what goes through the ring in one turn */
+#define FETCH_AHEAD_BYTES (64 * NT_MIB) /* what is on its way from the origin meanwhile */
+
+/* Pinning stalls the runtime's other threads for as long as it takes. */
+#define MOST_PINNED_AT_ONCE (256 * NT_MIB)
+
+bool nt_transfer_needs_ring(const nt_pair *pair, const nt_device *device)
+{
+    return device->backend->pin || pair->is_checked || !nt_source_is_heap(pair->source);
+}
+
+nt_status nt_transfer_pin(nt_pair *pair, nt_device *device)
+{
+    if (!device->backend->pin)
+        return NT_OK;
+    nt_chunk *chunk = pair->point->backing;
+    nt_status status = nt_pinned_adopt(device, &chunk);
+    pair->point->backing = chunk;
+    return status;
+}
+
+/* Whether the device can copy straight from the host's memory. Pins it if that is what it takes. */
+static bool is_direct(nt_pair *pair, nt_device *device)
+{
+    if (!nt_transfer_needs_ring(pair, device))
+        return true;
+    if (pair->source != NT_FROM_POOL || pair->is_checked)
+        return false;
+    const nt_chunk *chunk = pair->point->backing;
+    return nt_chunk_is_pinned(chunk) ||
+           (chunk->bytes <= MOST_PINNED_AT_ONCE && nt_transfer_pin(pair, device) == NT_OK);
+}
+
+static char *on_device(const nt_replica *replica, size_t offset)
+{
+    return replica->address + (offset - replica->span.first);
+}
+
+/* A failure has come first, so it is the one to report. */
+static nt_status first_failure(nt_status first, nt_status second)
+{
+    return first != NT_OK ? first : second;
+}
+
+/* ---- To the host */
+
+/* If the wait times out, the fences keep both sides from being used under the copy. */
+static nt_status download_in_place(nt_replica *replica, nt_span run)
+{
+    nt_pair *pair = replica->pair;
+    nt_device *device = replica->device;
+    void *stream = device->handles.download_stream;
+    nt_status status = nt_device_copy(device, pair->host + run.first, on_device(replica, run.first),
+                                      nt_span_count(run), stream);
+    if (status == NT_OK)
+        status = nt_fences_add(&pair->host_fences, device, stream, true);
+    return status == NT_OK ? nt_fences_wait(&pair->host_fences, true) : status;
+}
+
+static nt_status download_through_ring(nt_replica *replica, nt_span run)
+{
+    nt_pair *pair = replica->pair;
+    char *host = pair->host + run.first;
+    size_t bytes = nt_span_count(run);
+    nt_status status = pair->source == NT_FROM_CACHE ? nt_cache_pin(host, bytes) : NT_OK;
+    if (status != NT_OK)
+        return status;
+    status = nt_ring_download(replica->device, host, on_device(replica, run.first), bytes);
+    if (pair->source == NT_FROM_CACHE)
+        (void)nt_cache_unpin(host, bytes);
+    return status;
+}
+
+nt_status nt_transfer_write_back(nt_replica *replica, nt_span span)
+{
+    nt_pair *pair = replica->pair;
+    nt_device *device = replica->device;
+    NT_EACH_RUN (run, &replica->dirty, span) {
+        nt_status status = nt_spans_prepare(&replica->dirty);
+        if (status == NT_OK)
+            status = nt_fences_wait(&replica->fences, false);
+        if (status == NT_OK)
+            status = nt_fences_wait(&pair->host_fences, true);
+        if (status != NT_OK)
+            return status;
+        if (pair->source == NT_FROM_CACHE)
+            run = nt_span_head(run, PIECE_BYTES);
+        status = is_direct(pair, device) ? download_in_place(replica, run)
+                                         : download_through_ring(replica, run);
+        if (status != NT_OK) {
+            (void)nt_fences_add(&replica->fences, device, device->handles.download_stream, false);
+            return status;
+        }
+        (void)nt_spans_remove(&replica->dirty, run);
+        nt_stats_add(NT_STAT_DOWNLOAD_BYTES, nt_span_count(run));
+    }
+    return NT_OK;
+}
+
+nt_status nt_transfer_to_host(nt_pair *pair, nt_span span)
+{
+    nt_status status = NT_OK;
+    size_t cursor = SIZE_MAX;
+    for (nt_replica *replica;
+         status == NT_OK && (replica = nt_pair_next_replica(pair, span, &cursor));)
+        status = nt_transfer_write_back(replica, span);
+    return status;
+}
+
+/* ---- To a device */
+
+typedef struct upload {
+    nt_pair *pair;
+    nt_device *device;
+    nt_replica *replica; /* for a promotion: found anew in each turn, and NULL to stop */
+    nt_span span;
+    void *stream;
+    bool is_ahead;
+} upload;
+
+static nt_status upload_run(const upload *self, nt_span run)
+{
+    nt_pair *pair = self->pair;
+    nt_device *device = self->device;
+    nt_replica *replica = self->replica;
+    bool direct = is_direct(pair, device);
+
+    /* On a stream of our own, the ring does not wait for the caller's earlier kernels. But what has
+     * to wait for a kernel anyway must not hold up that stream for everyone. */
+    nt_status status = nt_fences_prune(&replica->fences);
+    void *stream = direct ? self->stream : device->handles.upload_stream;
+    for (size_t i = 0; i < replica->fences.count; i++) {
+        if (replica->fences.items[i].stream != device->handles.upload_stream)
+            stream = self->stream;
+    }
+    if (status == NT_OK)
+        status = nt_fences_order(&replica->fences, true, device, stream);
+    if (status == NT_OK)
+        status = direct ? nt_fences_order(&pair->host_fences, false, device, stream)
+                        : nt_fences_wait(&pair->host_fences, false);
+    if (status != NT_OK)
+        return status;
+
+    char *into = on_device(replica, run.first);
+    const char *from = pair->host + run.first;
+    status = direct ? nt_device_copy(device, into, from, nt_span_count(run), stream)
+                    : nt_ring_upload(device, into, from, nt_span_count(run), stream);
+    if (direct)
+        status = first_failure(status, nt_fences_add(&pair->host_fences, device, stream, false));
+    return first_failure(status, nt_fences_add(&replica->fences, device, stream, true));
+}
+
+static nt_status upload_gaps(const upload *self, nt_span piece)
+{
+    NT_EACH_GAP (gap, &self->replica->valid, piece) {
+        nt_status status = nt_spans_prepare(&self->replica->valid);
+        if (status == NT_OK)
+            status = nt_transfer_to_host(self->pair, gap);
+        if (status == NT_OK)
+            status = upload_run(self, gap);
+        if (status != NT_OK)
+            return status;
+        (void)nt_spans_add(&self->replica->valid, gap);
+        nt_stats_add(NT_STAT_UPLOAD_BYTES, nt_span_count(gap));
+    }
+    return NT_OK;
+}
+
+static int is_cancelled(uint64_t done_bytes, uint64_t total_bytes, void *context)
+{
+    (void)done_bytes;
+    (void)total_bytes;
+    const nt_pair *pair = context;
+    return pair->promotions_are_cancelled || nt_gc_is_stopping();
+}
+
+/* Pins a piece in the cache, so that reading it cannot fail. Unlike nt_cache_fetch, that leaves
+ * alone whatever the calling thread has fetched for itself. */
+static nt_status fetch(const upload *self, nt_span piece)
+{
+    nt_range range = {self->pair->host + piece.first, nt_span_count(piece), NULL};
+    (void)nt_cache_prefetch(range.ptr, nt_min(self->span.end - piece.first, FETCH_AHEAD_BYTES));
+    nt_status status = self->is_ahead ? nt_cache_read(&range, 1, is_cancelled, self->pair) : NT_OK;
+    return status == NT_OK ? nt_cache_pin(range.ptr, range.length) : status;
+}
+
+static void refind(upload *self)
+{
+    if (!self->is_ahead)
+        return;
+    self->replica = nt_pair_find_replica(self->pair, self->device, self->span);
+    nt_hold reader = {self->span, self->device, self->replica, false};
+    if (is_cancelled(0, 0, self->pair) || nt_pair_find_conflict(self->pair, &reader))
+        self->replica = NULL;
+}
+
+static nt_status upload_all(upload *self)
+{
+    nt_pair *pair = self->pair;
+    bool is_remote = pair->source == NT_FROM_CACHE;
+    nt_status status = NT_OK;
+    nt_span rest = self->span;
+    refind(self);
+    while (status == NT_OK && self->replica) {
+        nt_span piece = nt_spans_first_gap(&self->replica->valid, rest);
+        if (nt_span_is_empty(piece))
+            break;
+        if (!is_direct(pair, self->device))
+            piece = nt_span_head(piece, PIECE_BYTES);
+        if (is_remote || rest.first > self->span.first) {
+            nt_pair_end(pair);
+            status = is_remote ? fetch(self, piece) : NT_OK;
+            nt_pair_begin(pair);
+            if (status != NT_OK)
+                break;
+            refind(self);
+        }
+        status = self->replica ? upload_gaps(self, piece) : NT_OK;
+        rest.first = piece.end;
+        if (is_remote)
+            (void)nt_cache_unpin(pair->host + piece.first, nt_span_count(piece));
+    }
+    return status;
+}
+
+nt_status nt_transfer_to_device(nt_replica *replica, nt_span span, void *stream)
+{
+    return upload_all(&(upload){replica->pair, replica->device, replica, span, stream, false});
+}
+
+nt_status nt_transfer_ahead(nt_pair *pair, nt_device *device, nt_span span)
+{
+    return upload_all(&(upload){pair, device, NULL, span, device->handles.upload_stream, true});
+}
+
+/* ---- Writes */
+
+nt_status nt_transfer_note_write(nt_pair *pair, nt_replica *writer, nt_span span)
+{
+    size_t cursor = SIZE_MAX;
+    for (nt_replica *replica; (replica = nt_pair_next_replica(pair, span, &cursor));) {
+        if (nt_spans_prepare(&replica->valid) != NT_OK ||
+            nt_spans_prepare(&replica->dirty) != NT_OK)
+            return nt_failure();
+    }
+    cursor = SIZE_MAX;
+    for (nt_replica *replica; (replica = nt_pair_next_replica(pair, span, &cursor));) {
+        bool (*change)(nt_spans *, nt_span) = replica == writer ? nt_spans_add : nt_spans_remove;
+        (void)change(&replica->valid, span);
+        (void)change(&replica->dirty, span);
+    }
+    return NT_OK;
+}

@@ -1,0 +1,29 @@
+/* Coherence: moving the stale bytes of a span, and noting who has written it. All of it needs the
+ * pair's turn. After a failure the invariants of pair.h still hold. */
+#ifndef NT_ALLOCATOR_DEVICE_TRANSFER_H
+#define NT_ALLOCATOR_DEVICE_TRANSFER_H
+
+#include "allocator/device/pair.h"
+
+/* Whether a copy between this pair and `device` may need the ring. */
+bool nt_transfer_needs_ring(const nt_pair *pair, const nt_device *device);
+
+/* Makes the host's memory one that `device` can reach, whatever its size. */
+nt_status nt_transfer_pin(nt_pair *pair, nt_device *device);
+
+/* Brings what is dirty in `span` to the host, from one replica or from all, and waits for it. */
+nt_status nt_transfer_write_back(nt_replica *replica, nt_span span);
+nt_status nt_transfer_to_host(nt_pair *pair, nt_span span);
+
+/* Makes `span` valid in a replica that the caller holds. The copies may still be queued on return,
+ * behind the replica's fences. Lets others have the turn between pieces, and while it fetches. */
+nt_status nt_transfer_to_device(nt_replica *replica, nt_span span, void *stream);
+
+/* The same for a promotion, which holds nothing. It stops early, with no failure, if the replica
+ * goes or a writer comes. */
+nt_status nt_transfer_ahead(nt_pair *pair, nt_device *device, nt_span span);
+
+/* Notes that `writer` (NULL: the host) has the only current bytes of `span`. */
+nt_status nt_transfer_note_write(nt_pair *pair, nt_replica *writer, nt_span span);
+
+#endif

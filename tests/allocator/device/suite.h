@@ -1,0 +1,33 @@
+/* The tests that run on every rig, and their helpers. Tensors here are arrays of 32-bit words. */
+#ifndef NT_TESTS_ALLOCATOR_DEVICE_SUITE_H
+#define NT_TESTS_ALLOCATOR_DEVICE_SUITE_H
+
+#include "tests/allocator/device/rig.h"
+#include "tests/allocator/harness.h"
+
+int run_coherence_tests(void);
+int run_limit_tests(void);
+int run_promotion_tests(void);
+int run_random_tests(void);
+int run_standin_tests(void);
+
+/* What the process does when it is started with an argument: exits with work in flight. */
+int exit_with_work_in_flight(void);
+
+nt_device_info device_info(int device);
+
+/* words[i] = first + i. */
+uint32_t *new_counting(size_t bytes, uint32_t first);
+
+/* Acquires, launches and releases, with host pointers in `kernel`. Safe on any thread. */
+nt_status run_on_device(int device, void *stream, rig_kernel kernel);
+
+nt_status add_on_device(int device, void *stream, uint32_t *words, size_t bytes, uint32_t amount);
+
+/* Acquires the words on the host, and tells whether they count up from `first`. */
+bool counts_from(const uint32_t *words, size_t bytes, uint32_t first);
+
+/* Acquires for reading, and releases. */
+nt_status visit(const void *ptr, size_t bytes, int device, void *stream);
+
+#endif
