@@ -7,3 +7,6 @@ target_compile_options(loopback_origin PRIVATE -O3 -fno-sanitize=all)
 target_link_options(loopback_origin PRIVATE -fno-sanitize=all)
 set_target_properties(loopback_origin PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+
+nt_add_program(bench_bad_link bench_bad_link.c)
+target_link_libraries(bench_bad_link PRIVATE nt_test_support)

@@ -19,6 +19,14 @@ static bool is_wanted(const nt_exchange *self)
     return self->owner && self->owner->verdict == NT_STEP_WAIT;
 }
 
+static void note_activity(nt_exchange *self)
+{
+    nt_origin *origin = self->owner->origin;
+    uint64_t now_ms = nt_now_ms();
+    origin->usual_wait_ms = nt_max(origin->usual_wait_ms, now_ms - self->active_ms + 1);
+    self->active_ms = now_ms;
+}
+
 static void on_sent(void *context)
 {
     nt_exchange *self = context;
@@ -38,10 +46,8 @@ static bool on_head_line(void *context, const char *line, size_t length)
     if (!self->reply.is_complete)
         return true;
 
-    uint64_t now_ms = nt_now_ms();
-    uint64_t *latency_ms = &owner->origin->latency_ms;
-    *latency_ms = nt_max(now_ms - self->active_ms + 1, *latency_ms - *latency_ms / 8);
-    self->active_ms = now_ms;
+    owner->origin->usual_wait_ms -= owner->origin->usual_wait_ms / 8;
+    note_activity(self);
     if (nt_reply_is_success(&self->reply) && owner->task->take_head)
         nt_transfer_rule(owner, owner->task->take_head(owner));
     return is_wanted(self) || self->is_stream;
@@ -56,7 +62,7 @@ static nt_http_flow on_text(nt_exchange *self, const char *bytes, size_t length)
     if (is_success && !task->most_text_bytes)
         nt_stats_add(NT_STAT_FETCH_BYTES, length);
     if (is_success)
-        self->active_ms = nt_now_ms();
+        note_activity(self);
     nt_buffer_add(&self->text, bytes, length);
     return self->text.length <= most_bytes && !self->text.failed ? NT_HTTP_MORE : NT_HTTP_STOP;
 }
@@ -70,7 +76,7 @@ static nt_http_flow on_body(void *context, const char *bytes, size_t length)
     nt_stats_add(NT_STAT_FETCH_BYTES, nt_less(length, self->counted_bytes));
     self->counted_bytes = nt_max(length, self->counted_bytes);
     if (is_wanted(self)) {
-        self->active_ms = nt_now_ms();
+        note_activity(self);
         if (nt_transfer_take_payload(self->owner, bytes, length)) {
             self->position += length;
             self->counted_bytes -= length;
@@ -83,6 +89,10 @@ static nt_http_flow on_body(void *context, const char *bytes, size_t length)
 static void on_end(void *context, nt_http_result result, const char *detail)
 {
     nt_exchange *self = context;
+    if (self->owner && self->is_payload && result == NT_HTTP_COMPLETE) {
+        nt_origin *origin = self->owner->origin;
+        origin->last_served_made_ms = nt_max(origin->last_served_made_ms, self->made_ms);
+    }
     self->is_over = true;
     self->result = result;
     (void)snprintf(self->detail, sizeof self->detail, "%s", detail);
@@ -146,7 +156,8 @@ nt_exchange *nt_exchange_open(nt_transfer *transfer)
     }
     self->owner = transfer;
     self->is_retry = transfer->is_retry;
-    self->active_ms = nt_now_ms();
+    self->made_ms = nt_now_ms();
+    self->active_ms = self->made_ms;
 
     nt_buffer headers = {0};
     nt_http_client *client = nt_net_client(transfer->origin->net);

@@ -13,7 +13,8 @@ typedef struct nt_exchange {
     nt_http_request *request;
     nt_transfer *owner; /* or NULL */
     bool is_retry;
-    uint64_t active_ms; /* when it was made, or last brought something useful */
+    uint64_t made_ms;
+    uint64_t active_ms; /* when it last brought something useful */
 
     nt_reply reply;
     nt_buffer text; /* the body, unless it is payload */

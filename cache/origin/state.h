@@ -28,11 +28,12 @@ struct nt_origin {
     char region[NT_REGION_BYTES]; /* of an S3 bucket, once it has corrected us */
 
     /* How it has behaved. */
-    uint64_t latency_ms;        /* 0 until it has answered */
-    uint64_t quiet_until_ms;    /* by its own wish */
-    unsigned forgivable_wholes; /* 200s in a row that may be strays, going by what it has shown */
-    _Atomic bool ignores_range; /* any thread */
-    nt_exchange *parked;        /* a reply that ignored Range, between two reads */
+    uint64_t usual_wait_ms; /* for a head, or the next bytes: the longest of late; at first 0 */
+    uint64_t last_served_made_ms; /* when the youngest request that it has served was made */
+    uint64_t quiet_until_ms;      /* by its own wish */
+    unsigned forgivable_wholes;   /* 200s in a row that may be strays, going by what it has shown */
+    _Atomic bool ignores_range;   /* any thread */
+    nt_exchange *parked;          /* a reply that ignored Range, between two reads */
 };
 
 /* Fixes the version and the facts. */

@@ -105,8 +105,10 @@ static uint64_t deadline_ms(const nt_transfer *self)
 
 static uint64_t stall_deadline_ms(const nt_transfer *self)
 {
+    const nt_origin *origin = self->origin;
     uint64_t limit_ms =
-        nt_retry_stall_ms(self->patience_ms, self->origin->latency_ms, self->stalls);
+        nt_retry_stall_ms((nt_silence){self->patience_ms, origin->usual_wait_ms, self->stalls,
+                                       origin->last_served_made_ms > self->exchange->active_ms});
     if (limit_ms == NT_NEVER || (self->exchange->is_payload && self->job->kind == NT_JOB_WHOLE))
         return NT_NEVER;
     /* A stream is dear to start again. */

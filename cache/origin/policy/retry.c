@@ -5,7 +5,9 @@
 enum {
     FIRST_DELAY_MS = 50,
     LONGEST_DELAY_MS = 4000,
-    SHORTEST_STALL_MS = 250
+    SHORTEST_STALL_MS = 250,
+    SHORTEST_FIRST_CONTACT_MS = 2000, /* a name lookup, TCP and TLS come first */
+    MOST_STALLS = 8
 };
 
 nt_status nt_retry_meaning(unsigned http_status)
@@ -40,9 +42,17 @@ uint64_t nt_retry_delay_ms(unsigned failures, uint64_t asked_ms, uint64_t random
     return nt_max(asked_ms, half_ms) + random % (half_ms + 1);
 }
 
-uint64_t nt_retry_stall_ms(uint64_t patience_ms, uint64_t latency_ms, unsigned stalls)
+uint64_t nt_retry_stall_ms(nt_silence silence)
 {
-    uint64_t first_ms = latency_ms ? nt_max(patience_ms / 30, 4 * latency_ms) : patience_ms / 12;
-    uint64_t limit_ms = nt_max(first_ms, SHORTEST_STALL_MS);
-    return stalls < 3 && limit_ms <= patience_ms / 4 >> stalls ? limit_ms << stalls : NT_NEVER;
+    uint64_t patience_ms = silence.patience_ms;
+    uint64_t first_ms = nt_max(patience_ms / 12, SHORTEST_FIRST_CONTACT_MS);
+    if (silence.usual_ms) {
+        uint64_t share_ms = patience_ms / (silence.is_overtaken ? 200 : 30);
+        first_ms = nt_max(nt_max(share_ms, SHORTEST_STALL_MS), 4 * silence.usual_ms);
+        if (silence.stalls == 0 && silence.usual_ms <= patience_ms / 4)
+            return nt_min(first_ms, patience_ms / 2);
+    }
+    bool leaves_time =
+        silence.stalls < MOST_STALLS && first_ms <= patience_ms / 4 >> silence.stalls;
+    return leaves_time ? first_ms << silence.stalls : NT_NEVER;
 }

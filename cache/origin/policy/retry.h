@@ -20,9 +20,15 @@ nt_status nt_retry_meaning(unsigned http_status);
 /* The wait after the Nth failure in a row: it doubles, with jitter, and is at least `asked_ms`. */
 uint64_t nt_retry_delay_ms(unsigned failures, uint64_t asked_ms, uint64_t random);
 
-/* The silence after which a request is dropped and made again, given how long this origin takes
- * to answer (0 if not known) and how often that has happened in a row. The last try gets NT_NEVER,
- * and so most of the patience: an origin that is merely slow still gets through. */
-uint64_t nt_retry_stall_ms(uint64_t patience_ms, uint64_t latency_ms, unsigned stalls);
+typedef struct nt_silence {
+    uint64_t patience_ms;
+    uint64_t usual_ms; /* the longest recent wait for this origin that did end; 0 if not known */
+    unsigned stalls;   /* of this job, in a row */
+    bool is_overtaken; /* a request that was made after the silence began has been served */
+} nt_silence;
+
+/* The silence after which a request is dropped and made again. The last try gets NT_NEVER, and so
+ * most of the patience: an origin that is merely slow still gets through. */
+uint64_t nt_retry_stall_ms(nt_silence silence);
 
 #endif

@@ -100,9 +100,13 @@ char *nt_secret_free_name(const char *url)
 nt_slice nt_secret_free_part(nt_slice text)
 {
     const char *at = memrchr(text.start, '@', text.length);
-    nt_slice rest = text;
+    nt_slice rest;
+    nt_url_scheme(text, &rest);
+    nt_slice first = nt_slice_next(&rest, "/");
+    bool has_user = at && (nt_slice_holds(first, ":") || nt_slice_holds(first, "@"));
+    rest = text;
     nt_slice shown = nt_slice_next(&rest, "?#");
-    if (at) {
+    if (has_user) {
         /* A password may hold any character, and so may a query. */
         shown.length = nt_less(shown.length, (size_t)(at + 1 - text.start));
         shown.start = at + 1;

@@ -154,11 +154,18 @@ TEST(backoff_doubles_with_jitter_up_to_a_limit)
 
 TEST(stall_is_retried_early_but_a_slow_origin_gets_its_time)
 {
-    assert_int_equal(nt_retry_stall_ms(60000, 30, 0), 2000);
-    assert_int_equal(nt_retry_stall_ms(60000, 30, 2), 8000);
-    assert_int_equal(nt_retry_stall_ms(60000, 30, 3), NT_NEVER);
-    assert_int_equal(nt_retry_stall_ms(60000, 3000, 0), 12000);
-    assert_int_equal(nt_retry_stall_ms(60000, 20000, 0), NT_NEVER);
+    static const struct {
+        nt_silence silence;
+        uint64_t limit_ms;
+    } cases[] = {
+        {{3500, 0, 0, false}, NT_NEVER},      {{60000, 0, 0, false}, 5000},
+        {{60000, 30, 0, false}, 2000},        {{60000, 30, 0, true}, 300},
+        {{60000, 30, 2, false}, 8000},        {{60000, 30, 3, false}, NT_NEVER},
+        {{60000, 3000, 0, true}, 12000},      {{60000, 9000, 0, false}, 30000},
+        {{60000, 20000, 0, false}, NT_NEVER},
+    };
+    for (size_t i = 0; i < NT_COUNT_OF(cases); i++)
+        assert_int_equal(nt_retry_stall_ms(cases[i].silence), cases[i].limit_ms);
 }
 
 int main(void)

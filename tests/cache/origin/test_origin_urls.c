@@ -101,7 +101,7 @@ TEST(malformed_url_is_refused_without_its_password)
         {"file:///a%00b", "NUL"},
         {"hf://", "hf://owner/name"},
         {"hf://../n", "hf://owner/name"},
-        {"hf://o/n@", "revision"},
+        {"hf://o/n@", "hf://o/n@: its revision"},
         {"hf://o/n@%2e%2e/x", "revision"},
         {"hf://o/n/../../x", "path"},
         {"s3://", "s3://bucket/key"},
