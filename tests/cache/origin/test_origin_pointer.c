@@ -13,7 +13,7 @@
 #include "tests/support/pattern.h"
 #include "tests/support/process.h"
 
-#define SIZE (12 * NT_MIB + 7)
+#define SIZE (6 * NT_MIB + 7)
 #define URL(seed) (nt_test_server_synthetic(&the.server, SIZE, seed).text)
 #define WEIGHTS "hf://o/n/model.safetensors"
 #define pointer_test(function) cmocka_unit_test_setup_teardown(function, begin, end)
@@ -133,9 +133,9 @@ static void touch_after_a_change(void)
     const char *bytes = map(URL(1));
     assert_true(nt_pattern_matches(bytes, 1, 0, 100));
     nt_test_server_set(&the.server, "version=1");
-    assert_fails(nt_fetch(bytes + 8 * NT_MIB, 100), NT_ERR_CHANGED, "has changed");
+    assert_fails(nt_fetch(bytes + 3 * NT_MIB, 100), NT_ERR_CHANGED, "has changed");
     assert_true(nt_pattern_matches(bytes, 1, 0, 100));
-    assert_true(nt_pattern_matches(bytes + 10 * NT_MIB, 1, 10 * NT_MIB, 100));
+    assert_true(nt_pattern_matches(bytes + 5 * NT_MIB, 1, 5 * NT_MIB, 100));
 }
 
 static void scan_second_version(void)
