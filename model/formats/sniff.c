@@ -94,6 +94,9 @@ static verdict judge_text(span text)
         return (verdict){NT_FORMAT_STAND_IN,
                          "an HTML page, not a model: the server may want a login, or the URL may "
                          "be that of a page about the file"};
+    if (holds(text, "\"weight_map\""))
+        return (verdict){NT_FORMAT_OTHER, "like a shard index, but not JSON: something, such as a "
+                                          "comment, comes before its opening brace"};
     return (verdict){NT_FORMAT_OTHER, NULL};
 }
 

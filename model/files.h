@@ -1,0 +1,34 @@
+/* The files of a model: each mapped whole, once, with its header parsed. */
+#ifndef NT_MODEL_FILES_H
+#define NT_MODEL_FILES_H
+
+#include "model/formats/header.h"
+
+typedef struct nt_file {
+    char *url;  /* may hold a secret */
+    char *name; /* within the model's folder */
+    void *address;
+    size_t bytes;
+    nt_header header;
+} nt_file;
+
+/* All zero is an empty set. */
+typedef struct nt_files {
+    nt_file *all; /* moves when a file is added */
+    size_t count;
+    size_t loaded;         /* those from here on have only been added */
+    uint64_t header_bytes; /* read so far; these two are held to the limits for a whole model */
+    size_t tensor_count;
+} nt_files;
+
+/* Takes over `url` and `name`, which come from malloc. Either may be NULL after a failure, which is
+ * then returned. */
+nt_status nt_files_add(nt_files *files, char *url, char *name);
+
+/* Maps the files that have been added and reads their headers, all of them at once, so that the
+ * round trips are those of the slowest. After a failure the set can only be looked at and freed. */
+nt_status nt_files_load(nt_files *files);
+
+void nt_files_free(nt_files *files);
+
+#endif

@@ -1,0 +1,162 @@
+/* Opens a model: joins the tables of its files into one, and checks that they agree. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocator/init.h"
+#include "cache/cache.h"
+#include "model/gather.h"
+#include "model/model.h"
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp((*(const nt_tensor *const *)left)->name,
+                  (*(const nt_tensor *const *)right)->name);
+}
+
+static int to_placement(const void *name, const void *placement)
+{
+    return strcmp(name, ((const nt_placement *)placement)->tensor);
+}
+
+/* Shards of a merged model may keep stale copies of a tensor: the index says which one counts. */
+static bool is_placed_elsewhere(const nt_header *index, const nt_tensor *tensor)
+{
+    if (index->placement_count == 0)
+        return false;
+    const nt_placement *placement = bsearch(tensor->name, index->placements, index->placement_count,
+                                            sizeof *placement, to_placement);
+    return placement && strcmp(placement->shard, tensor->file) != 0;
+}
+
+static nt_status collect_tensors(nt_model *model)
+{
+    const nt_files *files = &model->files;
+    const size_t pointer_bytes = sizeof(const nt_tensor *);
+    model->tensors = calloc(files->tensor_count + 1, pointer_bytes);
+    model->by_name = calloc(files->tensor_count + 1, pointer_bytes);
+    if (!model->tensors || !model->by_name)
+        return nt_fail_heap();
+
+    for (const nt_file *file = files->all; file < files->all + files->count; file++) {
+        for (size_t i = 0; i < file->header.tensor_count; i++) {
+            nt_tensor *tensor = &file->header.tensors[i];
+            tensor->data = (const char *)file->address + tensor->offset;
+            tensor->file = file->name;
+            if (!is_placed_elsewhere(&files->all[0].header, tensor))
+                model->tensors[model->count++] = tensor;
+        }
+    }
+    memcpy(model->by_name, model->tensors, model->count * pointer_bytes);
+    qsort(model->by_name, model->count, pointer_bytes, by_name);
+    return NT_OK;
+}
+
+static nt_status check_names(const nt_model *model)
+{
+    for (size_t i = 1; i < model->count; i++) {
+        const nt_tensor *a = model->by_name[i - 1];
+        const nt_tensor *b = model->by_name[i];
+        if (strcmp(a->name, b->name) != 0)
+            continue;
+        if (a->file == b->file)
+            return nt_fail(NT_ERR_FORMAT, "cannot read %s: it has two tensors named '%.200s'",
+                           a->file, a->name);
+        return nt_fail(NT_ERR_FORMAT,
+                       "%s and %s both have a tensor '%.200s', so they are not one model: "
+                       "open one of them",
+                       a->file, b->file, a->name);
+    }
+    return NT_OK;
+}
+
+static nt_status check_index(const nt_model *model)
+{
+    const nt_file *index = &model->files.all[0];
+    for (size_t i = 0; i < index->header.placement_count; i++) {
+        const nt_placement *placement = &index->header.placements[i];
+        if (!nt_model_find(model, placement->tensor))
+            return nt_fail(NT_ERR_FORMAT, "%s puts tensor '%.200s' in %s, which does not have it",
+                           index->name, placement->tensor, placement->shard);
+    }
+    return NT_OK;
+}
+
+static nt_status set_boundaries(const nt_file *file)
+{
+    uint64_t *starts = calloc(file->header.tensor_count + 1, sizeof *starts);
+    if (!starts)
+        return nt_fail_heap();
+    size_t count = 0;
+    for (size_t i = 0; i < file->header.tensor_count; i++) {
+        const nt_tensor *tensor = &file->header.tensors[i];
+        if (tensor->bytes && (count == 0 || starts[count - 1] != tensor->offset))
+            starts[count++] = tensor->offset;
+    }
+    nt_status status = count ? nt_cache_set_boundaries(file->address, starts, count) : NT_OK;
+    free(starts);
+    return status;
+}
+
+static nt_status join(nt_model *model)
+{
+    nt_status status = collect_tensors(model);
+    if (status == NT_OK)
+        status = check_names(model);
+    if (status == NT_OK)
+        status = check_index(model);
+    for (size_t i = 0; status == NT_OK && i < model->files.count; i++)
+        status = set_boundaries(&model->files.all[i]);
+    return status;
+}
+
+static bool is_one_other_file(const nt_files *files)
+{
+    return files->count == 1 && files->all[0].address &&
+           files->all[0].header.format == NT_FORMAT_OTHER;
+}
+
+static nt_status open_model(const char *url, bool any_file, nt_model **opened)
+{
+    if (opened)
+        *opened = NULL;
+    if (!url || !*url || !opened)
+        return nt_fail(NT_ERR_INVALID, "cannot open a model: %s",
+                       opened ? "the URL is empty" : "there is no place for the result");
+    nt_status status = nt_ensure_init();
+    if (status != NT_OK)
+        return status;
+    nt_model *model = calloc(1, sizeof *model);
+    if (!model)
+        return nt_fail_heap();
+
+    status = nt_gather(url, &model->files);
+    if (status == NT_ERR_FORMAT && any_file && is_one_other_file(&model->files))
+        status = NT_OK;
+    if (status == NT_OK)
+        status = join(model);
+    if (status == NT_OK)
+        *opened = model;
+    else
+        nt_model_close(model);
+    return status;
+}
+
+nt_status nt_model_open(const char *url, nt_model **model)
+{
+    return open_model(url, false, model);
+}
+
+nt_status nt_model_open_any(const char *url, nt_model **model)
+{
+    return open_model(url, true, model);
+}
+
+void nt_model_close(nt_model *model)
+{
+    if (!model)
+        return;
+    nt_files_free(&model->files);
+    free(model->tensors);
+    free(model->by_name);
+    free(model);
+}

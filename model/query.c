@@ -1,0 +1,112 @@
+/* What an open model answers. Nothing here fetches. A NULL model is an empty one. */
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/model.h"
+
+size_t nt_model_count(const nt_model *model)
+{
+    return model ? model->count : 0;
+}
+
+const nt_tensor *nt_model_tensor(const nt_model *model, size_t index)
+{
+    return index < nt_model_count(model) ? model->tensors[index] : NULL;
+}
+
+static int to_name(const void *name, const void *tensor)
+{
+    return strcmp(name, (*(const nt_tensor *const *)tensor)->name);
+}
+
+const nt_tensor *nt_model_find(const nt_model *model, const char *name)
+{
+    if (!model || !name) {
+        nt_error_set(NT_ERR_INVALID, "nt_model_find needs a model and a name");
+        return NULL;
+    }
+    const nt_tensor **found =
+        bsearch(name, model->by_name, model->count, sizeof(const nt_tensor *), to_name);
+    if (!found)
+        nt_error_set(NT_ERR_NOT_FOUND, "%s has no tensor named '%s'", model->files.all[0].name,
+                     name);
+    return found ? *found : NULL;
+}
+
+const nt_tensor *nt_model_match(const nt_model *model, const char *pattern, size_t *cursor)
+{
+    while (pattern && cursor && *cursor < nt_model_count(model)) {
+        const nt_tensor *tensor = model->tensors[(*cursor)++];
+        if (!strcmp(pattern, tensor->name) || !fnmatch(pattern, tensor->name, 0))
+            return tensor;
+    }
+    return NULL;
+}
+
+static nt_status fail_rows(const nt_tensor *tensor, const char *why)
+{
+    return nt_fail(NT_ERR_INVALID, "cannot take rows of tensor '%s': %s", tensor->name, why);
+}
+
+nt_status nt_tensor_rows(const nt_tensor *tensor, uint64_t first, uint64_t count, nt_range *range)
+{
+    if (!tensor || !range)
+        return nt_fail(NT_ERR_INVALID, "nt_tensor_rows needs a tensor and a range");
+    if (tensor->rank == 0)
+        return fail_rows(tensor, "it is a scalar");
+    uint64_t rows = tensor->shape[0];
+    if (first > rows || count > rows - first)
+        return nt_fail(NT_ERR_RANGE,
+                       "cannot take %" PRIu64 " rows from row %" PRIu64 " of tensor '%s': it has "
+                       "%" PRIu64,
+                       count, first, tensor->name, rows);
+
+    /* No product overflows: the parser has checked the largest. */
+    uint64_t row_elements = 1;
+    for (size_t i = 1; i < tensor->rank; i++)
+        row_elements *= tensor->shape[i];
+    if (tensor->flags & NT_TENSOR_COLUMN_MAJOR && row_elements > 1 && count != rows)
+        return fail_rows(tensor, "it is stored by columns (Fortran order)");
+    uint64_t skipped = first * row_elements;
+    uint64_t taken = count * row_elements;
+    if (skipped % tensor->block_elements || taken % tensor->block_elements)
+        return fail_rows(tensor, "they begin or end inside one of its packed blocks");
+
+    *range = (nt_range){.ptr = (const char *)tensor->data +
+                               skipped / tensor->block_elements * tensor->block_bytes,
+                        .length = taken / tensor->block_elements * tensor->block_bytes};
+    return NT_OK;
+}
+
+const char *nt_model_metadata_at(const nt_model *model, size_t index, nt_value *value)
+{
+    if (!model)
+        return NULL;
+    const nt_header *header = &model->files.all[0].header;
+    if (header->format == NT_FORMAT_INDEX && index >= header->metadata_count) {
+        index -= header->metadata_count;
+        header = &model->files.all[1].header;
+    }
+    if (index >= header->metadata_count)
+        return NULL;
+    if (value)
+        *value = header->metadata[index].value;
+    return header->metadata[index].key;
+}
+
+nt_status nt_model_metadata(const nt_model *model, const char *key, nt_value *value)
+{
+    if (!model || !key || !value)
+        return nt_fail(NT_ERR_INVALID, "nt_model_metadata needs a model, a key and a value");
+    nt_value own;
+    const char *own_key;
+    for (size_t i = 0; (own_key = nt_model_metadata_at(model, i, &own)); i++) {
+        if (!strcmp(own_key, key)) {
+            *value = own;
+            return NT_OK;
+        }
+    }
+    return nt_fail(NT_ERR_NOT_FOUND, "%s has no metadata key '%s'", model->files.all[0].name, key);
+}
