@@ -1,0 +1,39 @@
+#include "frontends/cli/bridge.h"
+
+#include "allocator/remote.h"
+#include "common/text.h"
+#include "model/model.h"
+
+nt_status ntx_map_file(const char *url, void **address, size_t *bytes)
+{
+    nt_map_request request = {.url = url, .length = NT_TO_END};
+    nt_status status = nt_remote_map(&request, 1);
+    *address = status == NT_OK ? request.address : NULL;
+    *bytes = status == NT_OK ? request.length : 0;
+    return status;
+}
+
+nt_status ntx_model_open_any(const char *url, nt_model **model)
+{
+    return nt_model_open_any(url, model);
+}
+
+bool ntx_model_file(const nt_model *model, size_t index, nt_range *whole)
+{
+    if (index >= model->files.count)
+        return false;
+    const nt_file *file = &model->files.all[index];
+    *whole = (nt_range){.ptr = file->address, .length = file->bytes};
+    return true;
+}
+
+nt_status ntx_fill(const nt_range *ranges, size_t count, bool keep, nt_progress_fn progress,
+                   void *context)
+{
+    return nt_cache_fill(ranges, count, keep, progress, context);
+}
+
+void ntx_escape(char *out, size_t size, const char *text)
+{
+    nt_text_escape(out, size, text);
+}

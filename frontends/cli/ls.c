@@ -1,0 +1,213 @@
+/* nt ls: a model's tensors or its metadata, as a table or as JSON. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/units.h"
+#include "frontends/cli/command.h"
+#include "frontends/cli/output.h"
+#include "frontends/cli/selection.h"
+#include "model/formats/bounds.h"
+
+enum {
+    JSON,
+    METADATA
+};
+
+enum {
+    MOST_PADDED_COLUMNS = 80, /* one long name must not widen every line */
+    MOST_SHOWN_ITEMS = 8,
+    MOST_SHOWN_BYTES = 200
+};
+
+typedef struct shape_text {
+    char text[NT_MOST_RANK * 22 + 3];
+} shape_text;
+
+static shape_text format_shape(const nt_tensor *tensor)
+{
+    shape_text out;
+    char *end = stpcpy(out.text, "[");
+    for (size_t i = 0; i < tensor->rank; i++)
+        end += sprintf(end, "%s%" PRIu64, i ? ", " : "", tensor->shape[i]);
+    stpcpy(end, "]");
+    return out;
+}
+
+static void print_tensors_as_json(const cli_selection *selection)
+{
+    putchar('[');
+    for (size_t i = 0; i < selection->count; i++) {
+        const nt_tensor *tensor = selection->tensors[i];
+        printf("%s\n  {\"name\": ", i ? "," : "");
+        cli_print_json(tensor->name);
+        fputs(", \"dtype\": ", stdout);
+        cli_print_json(tensor->dtype);
+        printf(", \"shape\": %s, \"offset\": %" PRIu64 ", \"bytes\": %zu, \"file\": ",
+               format_shape(tensor).text, tensor->offset, tensor->bytes);
+        cli_print_json(tensor->file);
+        printf("%s%s}", tensor->flags & NT_TENSOR_BIG_ENDIAN ? ", \"big_endian\": true" : "",
+               tensor->flags & NT_TENSOR_COLUMN_MAJOR ? ", \"column_major\": true" : "");
+    }
+    puts(selection->count ? "\n]" : "]");
+}
+
+static void widen(size_t *width, const char *text)
+{
+    *width = nt_clamp(cli_text_width(text), *width, MOST_PADDED_COLUMNS);
+}
+
+static void print_tensors(const cli_selection *selection)
+{
+    size_t name_width = strlen("NAME");
+    size_t dtype_width = strlen("DTYPE");
+    size_t shape_width = strlen("SHAPE");
+    size_t files = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < selection->count; i++) {
+        const nt_tensor *tensor = selection->tensors[i];
+        widen(&name_width, tensor->name);
+        widen(&dtype_width, tensor->dtype);
+        widen(&shape_width, format_shape(tensor).text);
+        files += i == 0 || tensor->file != selection->tensors[i - 1]->file;
+        bytes += tensor->bytes;
+    }
+
+    printf("%-*s  %-*s  %-*s  %10s%s\n", (int)name_width, "NAME", (int)dtype_width, "DTYPE",
+           (int)shape_width, "SHAPE", "SIZE", files > 1 ? "  FILE" : "");
+    for (size_t i = 0; i < selection->count; i++) {
+        const nt_tensor *tensor = selection->tensors[i];
+        cli_print_text(tensor->name, name_width);
+        fputs("  ", stdout);
+        cli_print_text(tensor->dtype, dtype_width);
+        printf("  %-*s  %10s%s", (int)shape_width, format_shape(tensor).text,
+               NT_SIZE(tensor->bytes), files > 1 ? "  " : "");
+        cli_print_text(files > 1 ? tensor->file : "", 0);
+        printf("%s%s\n", tensor->flags & NT_TENSOR_BIG_ENDIAN ? "  big-endian" : "",
+               tensor->flags & NT_TENSOR_COLUMN_MAJOR ? "  column-major" : "");
+    }
+    printf("%zu tensor%s, %s", selection->count, cli_plural(selection->count), NT_SIZE(bytes));
+    if (files > 1)
+        printf(", in %zu files", files);
+    putchar('\n');
+}
+
+/* With the fewest digits that read back as the same number. JSON has no NaN and no infinity. */
+static void print_real(double real, bool json)
+{
+    char text[32] = "null";
+    for (int digits = 6; digits <= 17 && (isfinite(real) || !json); digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, real);
+        if (strtod(text, NULL) == real || (!json && strtof(text, NULL) == real))
+            break;
+    }
+    fputs(text, stdout);
+}
+
+static void print_text_start(const char *text)
+{
+    char start[MOST_SHOWN_BYTES];
+    ntx_escape(start, sizeof start, text);
+    printf("\"%s\"%s", start, strlen(start) + 4 >= sizeof start ? "..." : "");
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the parser bounds the nesting */
+static void print_value(nt_value value, bool json)
+{
+    if (value.kind == NT_VALUE_ARRAY) {
+        nt_value item;
+        putchar('[');
+        for (size_t i = 0; (json || i < MOST_SHOWN_ITEMS) && nt_value_next(&value, &item); i++) {
+            fputs(i ? ", " : "", stdout);
+            print_value(item, json);
+        }
+        if (value.length)
+            printf(", and %zu more", value.length);
+        putchar(']');
+    } else if (value.kind == NT_VALUE_TEXT && json) {
+        cli_print_json_bytes(value.as.text, value.length);
+    } else if (value.kind == NT_VALUE_TEXT) {
+        print_text_start(value.as.text);
+    } else if (value.kind == NT_VALUE_REAL) {
+        print_real(value.as.real, json);
+    } else if (value.kind == NT_VALUE_BOOL) {
+        fputs(value.as.integer ? "true" : "false", stdout);
+    } else if (value.kind == NT_VALUE_LARGE) {
+        printf("%" PRIu64, value.as.large);
+    } else {
+        printf("%" PRId64, value.as.integer);
+    }
+}
+
+static void print_metadata(const nt_model *model)
+{
+    nt_value value;
+    const char *key;
+    size_t width = 0;
+    for (size_t i = 0; (key = nt_model_metadata_at(model, i, NULL)); i++)
+        widen(&width, key);
+    for (size_t i = 0; (key = nt_model_metadata_at(model, i, &value)); i++) {
+        cli_print_text(key, width);
+        fputs("  ", stdout);
+        print_value(value, false);
+        putchar('\n');
+    }
+}
+
+/* A key may come twice. The first counts, and a reader of JSON would take the last. */
+static void print_metadata_as_json(const nt_model *model)
+{
+    json_t *seen = cli_require(json_object());
+    nt_value value;
+    const char *key;
+    putchar('{');
+    for (size_t i = 0; (key = nt_model_metadata_at(model, i, &value)); i++) {
+        if (json_object_get(seen, key))
+            continue;
+        json_object_set_new_nocheck(seen, key, json_true());
+        fputs(i ? ",\n  " : "\n  ", stdout);
+        cli_print_json(key);
+        fputs(": ", stdout);
+        print_value(value, true);
+    }
+    puts("\n}");
+    json_decref(seen);
+}
+
+static int run(const cli_call *call)
+{
+    if (call->options[METADATA] && call->count > 1)
+        return cli_misuse(call->command, "--metadata takes no pattern");
+    nt_model *model = NULL;
+    if (nt_model_open(call->arguments[0], &model) != NT_OK)
+        return cli_fail_library();
+
+    cli_selection selection;
+    int status = cli_select(model, call->arguments + 1, call->count - 1, &selection);
+    if (call->options[METADATA])
+        (call->options[JSON] ? print_metadata_as_json : print_metadata)(model);
+    else if (status == CLI_OK)
+        (call->options[JSON] ? print_tensors_as_json : print_tensors)(&selection);
+    free(selection.tensors);
+    nt_model_close(model);
+    return status;
+}
+
+const cli_command cli_ls = {
+    .name = "ls",
+    .arguments = "URL [PATTERN...]",
+    .least_arguments = 1,
+    .most_arguments = SIZE_MAX,
+    .summary = "list a model's tensors, or its metadata",
+    .details = "Lists the tensors of a file or a model, or those whose names match a pattern with\n"
+               "*, ? and [...]. Only the headers are fetched.",
+    .options = {[JSON] = {"json", NULL, "an array of {name, dtype, shape, offset, bytes, file}"},
+                [METADATA] = {"metadata", NULL, "the metadata instead; with --json, in full"}},
+    .examples = "  nt ls hf://openai-community/gpt2\n"
+                "  nt ls hf://openai-community/gpt2 'h.0.*' --json\n"
+                "  nt ls --metadata https://example.com/model.gguf\n",
+    .run = run,
+};

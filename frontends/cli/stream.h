@@ -1,0 +1,11 @@
+/* Writes remote memory to standard output, at the speed of the link, whatever the cache can hold.
+ */
+#ifndef NT_FRONTENDS_CLI_STREAM_H
+#define NT_FRONTENDS_CLI_STREAM_H
+
+#include "common/util.h"
+
+/* Prints a failure, and returns the exit status. What was written before it is right. */
+int cli_stream(const void *data, size_t bytes, bool quiet);
+
+#endif
