@@ -1,0 +1,5 @@
+nt_add_pytest(cache_commands)
+nt_add_pytest(commands)
+nt_add_pytest(demo)
+nt_add_pytest(install)
+nt_add_pytest(repository)
