@@ -126,6 +126,15 @@ static void on_map(nt_message *message)
     nt_call_answer(&o->errand.call, status);
 }
 
+/* No entry is opened, which is what would have remembered the name for offline use. */
+static nt_status map_nothing(opening *o, const nt_version_facts *facts)
+{
+    const nt_store *store = &nt_open_files.store;
+    if (nt_store_is_wanted() && nt_store_prepare(store) == NT_OK)
+        nt_names_remember_version(store, name_of(o), nt_key_of(facts->identity), facts->memo);
+    return map_pages(o, -1);
+}
+
 static nt_status map_version(opening *o)
 {
     const nt_version_facts *facts = nt_origin_facts(o->errand.origin);
@@ -137,7 +146,7 @@ static nt_status map_version(opening *o)
     if (status != NT_OK)
         return status;
     if (o->region.length == 0)
-        return map_pages(o, -1);
+        return map_nothing(o, facts);
     status = nt_call_make(&o->errand.call, on_map);
     o->entered = status != NT_OK; /* the mapping stays entered */
     return status;

@@ -284,9 +284,11 @@ static void offline_what_is_cached_works_and_the_rest_is_named(void **state)
     remote file = map_remote(100 * BLOCK, 1);
     assert_ok(nt_fetch(file.bytes, 2 * BLOCK));
     nt_free(file.bytes);
+    scan(0, 1);
     nt_test_server_reset(&origin);
 
     new_run("NT_OFFLINE=1");
+    scan(0, 1);
     file = map_remote(100 * BLOCK, 1);
     assert_true(is_right(file, 0, 2 * BLOCK));
     assert_fails(nt_fetch(file.bytes, 4 * BLOCK), NT_ERR_OFFLINE,
