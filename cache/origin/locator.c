@@ -100,7 +100,7 @@ static void add_segments(nt_buffer *out, const char *path)
 
 static void drop_service(nt_locator *locator)
 {
-    if (locator->details)
+    if (locator->service && locator->service->free_details)
         locator->service->free_details(locator->details);
     free(locator->name);
     free(locator->path);
@@ -222,6 +222,11 @@ const char *nt_locator_path(const nt_locator *locator)
 bool nt_locator_is_offline(const nt_locator *locator)
 {
     return locator->is_offline;
+}
+
+bool nt_locator_is_pinned(const nt_locator *locator)
+{
+    return locator->is_pinned;
 }
 
 void nt_locator_mask(const nt_locator *locator, char *text)

@@ -41,6 +41,7 @@ struct nt_locator {
     char *user;   /* "name:password" for the site of `url`; or NULL */
     char *family; /* equal for files that must come from one commit; or NULL */
     bool is_offline;
+    bool is_pinned;
     bool is_immutable;
     nt_route route;
 };

@@ -36,6 +36,9 @@ const char *nt_locator_path(const nt_locator *locator);
 /* Whether the network is forbidden for it, by NT_OFFLINE or by its service's own variable. */
 bool nt_locator_is_offline(const nt_locator *locator);
 
+/* Whether it names a commit, and so the same bytes for good: a memo of it needs no probe. */
+bool nt_locator_is_pinned(const nt_locator *locator);
+
 /* One version of a file. */
 typedef struct nt_version_facts {
     uint64_t size;        /* NT_SIZE_UNKNOWN only without an identity */

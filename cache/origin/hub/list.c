@@ -13,7 +13,7 @@ static nt_step attempt(nt_transfer *transfer)
         return NT_STEP_DONE;
     if (transfer->listing.next)
         return nt_transfer_send(transfer, nt_slice_dup(nt_slice_of(transfer->listing.next)));
-    if (nt_hub_is_hash(nt_slice_of(name->revision)))
+    if (transfer->locator->is_pinned)
         nt_slice_copy(nt_slice_of(name->revision), transfer->asked, sizeof transfer->asked);
 
     nt_buffer url = {0};

@@ -95,7 +95,7 @@ static nt_status use_snapshot_if_any(nt_locator *locator)
     const nt_hub *hub = locator->details;
     char text[128] = "";
     nt_slice commit = nt_slice_of(hub->name.revision);
-    if (!nt_hub_is_hash(commit)) {
+    if (!locator->is_pinned) {
         char *reference = nt_text_format("%s/refs/%s", hub->folder, hub->name.revision);
         if (reference)
             nt_read_small_file(reference, text, sizeof text);
@@ -141,6 +141,7 @@ static nt_status locate(nt_locator *locator, const nt_hub_name *name)
     hub->name = *name;
     locator->service = &nt_hub_service;
     locator->details = hub;
+    locator->is_pinned = nt_hub_is_hash(nt_slice_of(name->revision));
     locator->is_offline |= is_on(nt_first_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
 
     nt_status status = set_endpoint(locator);

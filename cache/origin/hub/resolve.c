@@ -20,7 +20,7 @@ static nt_step attempt(nt_transfer *transfer)
                             "it is a whole repository; add the path of a file");
 
     const char *known = transfer->origin->version.commit;
-    if (!known[0] && nt_hub_is_hash(nt_slice_of(hub->name.revision)))
+    if (!known[0] && locator->is_pinned)
         known = hub->name.revision;
     nt_slice_copy(nt_slice_of(known), transfer->asked, sizeof transfer->asked);
     if (!known[0])

@@ -35,17 +35,17 @@ void nt_buffer_add_text(nt_buffer *buffer, const char *text)
 
 void nt_buffer_format(nt_buffer *buffer, const char *format, ...)
 {
-    char *text = NULL;
     va_list args;
+    va_list again;
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    va_copy(again, args);
+    int length = vsnprintf(NULL, 0, format, args);
+    buffer->failed |= length < 0;
+    if (make_room(buffer, (size_t)length))
+        buffer->length +=
+            (size_t)vsnprintf(buffer->bytes + buffer->length, (size_t)length + 1, format, again);
+    va_end(again);
     va_end(args);
-    if (length < 0) {
-        buffer->failed = true;
-        return;
-    }
-    nt_buffer_add(buffer, text, (size_t)length);
-    free(text);
 }
 
 void nt_buffer_cut(nt_buffer *buffer, size_t length)

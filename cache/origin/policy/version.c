@@ -60,10 +60,11 @@ nt_status nt_version_learn(nt_file_version *version, const nt_reply *reply, cons
     version->place = nt_version_place(url);
     uint64_t now = 0;
     uint64_t modified = 0;
-    nt_slice tag = strong_tag(reply);
     if (extent.size == NT_SIZE_UNKNOWN)
         return NT_OK;
-    if (tag.length && nt_slice_copy(tag, version->tag, sizeof version->tag)) {
+    /* A weak tag vouches for nothing, but a change in it still tells. */
+    if (nt_slice_copy(nt_version_tag(reply), version->tag, sizeof version->tag) &&
+        strong_tag(reply).length) {
         version->proof = NT_PROOF_TAG;
     } else if (nt_reply_date(reply, "Last-Modified", &modified) && modified > 1 &&
                nt_reply_date(reply, "Date", &now) && modified + SETTLED_SECONDS <= now) {
@@ -100,7 +101,8 @@ static nt_status check_validator(const nt_file_version *version, const nt_reply 
     if (version->proof == NT_PROOF_DATE) {
         if (!nt_reply_date(reply, "Last-Modified", &modified))
             return fail_unproven(reply);
-        return modified == version->modified ? NT_OK : fail_changed("Last-Modified");
+        if (modified != version->modified)
+            return fail_changed("Last-Modified");
     }
     if (!tag.length && version->proof == NT_PROOF_TAG)
         return fail_unproven(reply);

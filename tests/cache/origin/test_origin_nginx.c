@@ -13,6 +13,7 @@
 
 static nt_test_text root;
 static nt_test_nginx nginx;
+static unsigned misnamed_port; /* at an address that the certificate does not name */
 static unsigned proxy_port;
 static pid_t proxy;
 
@@ -37,12 +38,16 @@ static int start_servers(void **state)
     root = nt_test_folder_new();
     nt_test_write_pattern(NT_TEXT("%s/file", root.text), SEED, SIZE);
     nt_test_write_pattern(NT_TEXT("%s/my mod\xc3\xa8le", root.text), SEED, 100);
-    nginx = nt_test_nginx_start(root.text,
-                                "gzip on; gzip_types *; absolute_redirect off;"
-                                "location /moved { return 301 /file; }"
-                                "location /down { return 302 http://127.0.0.1:$server_port/file; }"
-                                "location /whole/ { rewrite ^/whole(.*) $1 break; max_ranges 0; }"
-                                "location /dated/ { rewrite ^/dated(.*) $1 break; etag off; }");
+    int keeper = -1;
+    misnamed_port = nt_test_reserve_port(&keeper);
+    nginx = nt_test_nginx_start(
+        root.text, NT_TEXT("listen 127.0.0.2:%u ssl; gzip on; gzip_types *; absolute_redirect off;"
+                           "location /moved { return 301 /file; }"
+                           "location /down { return 302 http://127.0.0.1:$server_port/file; }"
+                           "location /whole/ { rewrite ^/whole(.*) $1 break; max_ranges 0; }"
+                           "location /dated/ { rewrite ^/dated(.*) $1 break; etag off; }",
+                           misnamed_port));
+    close(keeper);
     start_proxy();
     return 0;
 }
@@ -79,9 +84,8 @@ TEST(certificate_must_be_trusted_and_name_the_host)
     assert_fails(open_origin(SECURE("file"), NULL), NT_ERR_PROTOCOL, "certificate");
     trust_by("CURL_CA_BUNDLE");
     assert_ok(open_origin(SECURE("file"), NULL));
-    assert_fails(
-        open_origin(NT_TEXT("https://localhost%s/file", strrchr(nginx.tls_url, ':')), NULL),
-        NT_ERR_PROTOCOL, "localhost");
+    assert_fails(open_origin(NT_TEXT("https://127.0.0.2:%u/file", misnamed_port), NULL),
+                 NT_ERR_PROTOCOL, "subject name");
     setenv("CURL_CA_BUNDLE", NT_TEXT("%s/absent.pem", root.text), 1);
     assert_fails(open_origin(SECURE("file"), NULL), NT_ERR_INVALID, "absent.pem");
 
@@ -141,7 +145,7 @@ TEST(proxy_variables_are_followed)
 
 TEST(bad_proxy_is_named_without_its_password)
 {
-    setenv("http_proxy", "nonsense://me:hunter2@127.0.0.1:1", 1);
+    setenv("http_proxy", NT_TEXT("nonsense://me:hunter2@127.0.0.1:%u", proxy_port), 1);
     assert_fails(open_origin(PLAIN("file"), NULL), NT_ERR_INVALID, "unsupported proxy URL");
     assert_null(strstr(nt_last_error(), "hunter2"));
     assert_null(strstr(logged(), "hunter2"));

@@ -90,6 +90,17 @@ TEST(each_reply_is_held_to_the_version)
                  "redirect");
 }
 
+#define OLD "Last-Modified: Sun, 06 Nov 1994 11:00:00 GMT\n"
+
+TEST(weak_tag_that_changes_overrules_a_date_that_does_not)
+{
+    nt_file_version version = learn(NOON OLD "ETag: W/\"a\"");
+    nt_extent extent;
+    assert_ok(nt_version_check(&version, reply_of("200\n" OLD "ETag: W/\"a\""), URL, 0, &extent));
+    assert_fails(nt_version_check(&version, reply_of("200\n" OLD "ETag: W/\"b\""), URL, 0, &extent),
+                 NT_ERR_CHANGED, "ETag");
+}
+
 TEST(memo_keeps_a_version_and_damage_shows)
 {
     nt_file_version version = learn("ETag: \"a, b%20\xff\"");
@@ -173,6 +184,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_strong_tag_or_a_settled_date_is_a_validator),
         cmocka_unit_test(each_reply_is_held_to_the_version),
+        cmocka_unit_test(weak_tag_that_changes_overrules_a_date_that_does_not),
         cmocka_unit_test(memo_keeps_a_version_and_damage_shows),
         cmocka_unit_test(origin_says_how_long_to_wait),
         cmocka_unit_test(next_page_is_found_among_links),

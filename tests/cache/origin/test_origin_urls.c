@@ -83,6 +83,18 @@ TEST(hub_pages_and_names_agree)
     check_names(mirrored, NT_COUNT_OF(mirrored));
 }
 
+TEST(only_a_commit_pins_a_name)
+{
+    static const char *const urls[] = {"hf://o/n/x", "hf://o/n@0123abc/x", "https://one.test/x",
+                                       "hf://o/n@0123456789abcdef0123456789abcdef01234567/x"};
+    for (size_t i = 0; i < NT_COUNT_OF(urls); i++) {
+        nt_locator *locator = NULL;
+        assert_ok(nt_locator_new(urls[i], &locator));
+        assert_int_equal(nt_locator_is_pinned(locator), i == NT_COUNT_OF(urls) - 1);
+        nt_locator_free(locator);
+    }
+}
+
 TEST(malformed_url_is_refused_without_its_password)
 {
     static const pair cases[] = {
@@ -184,6 +196,7 @@ int main(void)
         origin_test(spellings_of_a_url_share_a_name),
         origin_test(names_hold_no_secret),
         origin_test(hub_pages_and_names_agree),
+        origin_test(only_a_commit_pins_a_name),
         origin_test(malformed_url_is_refused_without_its_password),
         cmocka_unit_test(redirects_resolve_as_browsers_do_but_stay_safe),
         cmocka_unit_test(site_is_scheme_host_and_port),

@@ -200,7 +200,8 @@ TEST(forked_child_reads_on_a_net_of_its_own)
     if (child == 0) {
         setenv("CMOCKA_TEST_ABORT", "1", 1);
         assert_ok(nt_net_start(&the.net));
-        _exit(read_pattern(recall_origin(URL, nt_origin_facts(origin)->memo), SEED, 1, NT_MIB));
+        _exit(
+            (int)read_pattern(recall_origin(URL, nt_origin_facts(origin)->memo), SEED, 1, NT_MIB));
     }
     assert_ok(errand_check(&read, SEED));
     assert_int_equal(nt_test_wait(child), 0);
