@@ -69,7 +69,7 @@ static bool asks_for_help(const char *word)
 static int dispatch(char **words, char **end)
 {
     if (*words && !strcmp(*words, "--version")) {
-        puts("nt " NT_VERSION);
+        printf("nt %s\n", nt_version());
         return CLI_OK;
     }
     bool help = asks_for_help(*words);

@@ -202,7 +202,7 @@ def test_fetch_takes_only_what_matches_and_is_missing(nt, origin, url):
 
 
 def test_fetch_takes_any_file_but_not_a_broken_model(nt, site, origin, path):
-    for name, content in {"vocab.txt": b"word\n", "config.json": b"{}"}.items():
+    for name, content in {"vocab.txt": b"word\n", "config.json": b"{}", "empty": b""}.items():
         (site / name).write_bytes(content)
         assert nt("fetch", "--quiet", origin.url(site / name)) == b""
         assert nt("cat", origin.url(site / name), NT_OFFLINE="1") == content

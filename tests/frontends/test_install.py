@@ -67,6 +67,15 @@ def test_program_builds_with_find_package(nt, site, tree, url):
     assert run(site / "build" / "user", url, "numbers", env=nt.env) == "45\n"
 
 
+def test_library_exports_its_headers_functions_and_no_more(tree, library):
+    headers = "".join(path.read_text() for path in (tree / "include").rglob("*.h"))
+    declared = set(re.findall(r"^NT_API [^(;]*\b(nt_\w+)\(", headers, re.MULTILINE))
+    symbols = run("nm", "--dynamic", "--defined-only", library).split()[2::3]
+    exported = {name.split("@")[0] for name in symbols if not name.startswith(("ntx_", "NETT"))}
+    assert "nt_alloc_remote" in declared
+    assert exported == declared
+
+
 def test_library_needs_no_network_or_device_library(library):
     needed = re.findall(r"NEEDED +(?:lib)?([a-z]+)", run("objdump", "--private-headers", library))
     allowed = {"c", "m", "ld", "dl", "pthread", "xxhash", "jansson", "asan", "ubsan", "tsan", "gcc"}
