@@ -81,6 +81,24 @@ pid_t nt_test_spawn_server(const char *const *argv, nt_test_text *line)
     return pid;
 }
 
+pid_t nt_test_fork(void)
+{
+    /* TSan dies if a child's thread gets the stack, and so the id, of one of its parent's. Those
+     * stacks are too small once the default has grown. */
+    pthread_attr_t defaults;
+    size_t stack_bytes = 0;
+    nt_test_require(pthread_getattr_default_np(&defaults) == 0 &&
+                        pthread_attr_getstacksize(&defaults, &stack_bytes) == 0 &&
+                        pthread_attr_setstacksize(&defaults, stack_bytes + 64 * NT_KIB) == 0 &&
+                        pthread_setattr_default_np(&defaults) == 0,
+                    "grow", "the stacks");
+    pthread_attr_destroy(&defaults);
+    fflush(NULL);
+    pid_t pid = fork();
+    nt_test_require(pid >= 0, "fork", "a child");
+    return pid;
+}
+
 int nt_test_wait(pid_t pid)
 {
     int status = 0;

@@ -23,6 +23,9 @@ pid_t nt_test_spawn(const char *const *argv, const char *log);
 /* The same, for a server that prints one line once it is ready. Its standard error is ours. */
 pid_t nt_test_spawn_server(const char *const *argv, nt_test_text *line);
 
+/* fork(), for a child that will start threads. Flushes stdio first. */
+pid_t nt_test_fork(void);
+
 /* Waits, and returns the exit status, or 128 plus the signal. */
 int nt_test_wait(pid_t pid);
 void nt_test_kill(pid_t pid);

@@ -31,7 +31,9 @@ nt_test_server nt_test_server_start(const char *settings)
 {
     nt_test_text line;
     nt_test_server server = {0};
-    server.pid = nt_test_spawn_server((const char *[]){NT_LOOPBACK_ORIGIN, NULL}, &line);
+    const char *moved = getenv("LOOPBACK_ORIGIN");
+    const char *argv[] = {moved ? moved : NT_LOOPBACK_ORIGIN, NULL};
+    server.pid = nt_test_spawn_server(argv, &line);
     snprintf(server.url, sizeof server.url, "%.*s", (int)strcspn(line.text, " "), line.text);
     server.command_port = (unsigned)strtoul(strrchr(line.text, ':') + 1, NULL, 10);
     if (settings && *settings)

@@ -28,7 +28,8 @@ typedef struct nt_test_counters {
     uint64_t most_at_once; /* requests in progress */
 } nt_test_counters;
 
-/* `settings` are as in "root=/tmp/x&delay_ms=30", or NULL. */
+/* `settings` are as in "root=/tmp/x&delay_ms=30", or NULL. Where the build tree has been moved,
+ * the variable LOOPBACK_ORIGIN names the program. */
 nt_test_server nt_test_server_start(const char *settings);
 void nt_test_server_stop(nt_test_server *server);
 

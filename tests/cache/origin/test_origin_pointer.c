@@ -40,9 +40,7 @@ static int end(void **state)
 /* Runs `program` as a process of its own, which leaves its standard error in the file "errors". */
 static int run(void (*program)(void))
 {
-    fflush(NULL);
-    pid_t child = fork();
-    assert_true(child >= 0);
+    pid_t child = nt_test_fork();
     if (child > 0)
         return nt_test_wait(child);
     signal(SIGSEGV, SIG_DFL);
@@ -174,7 +172,7 @@ static void scan_weights_across_an_expiry_and_a_fork(void)
     assert_true(nt_pattern_matches(bytes, 1, 0, 100));
     hub_set(&hub, "epoch=2");
     assert_true(nt_pattern_matches(bytes + 4 * NT_MIB, 1, 4 * NT_MIB, 100));
-    pid_t child = fork();
+    pid_t child = nt_test_fork();
     if (child == 0)
         _exit(!nt_pattern_matches(bytes, 1, 0, SIZE));
     assert_int_equal(nt_test_wait(child), 0);

@@ -195,7 +195,7 @@ TEST(forked_child_reads_on_a_net_of_its_own)
     nt_origin *origin = must_open(URL);
     errand_start(&read, NT_JOB_READ, origin, 0, SIZE);
     nt_net_pause(the.net);
-    pid_t child = fork();
+    pid_t child = nt_test_fork();
     nt_net_resume(the.net);
     if (child == 0) {
         setenv("CMOCKA_TEST_ABORT", "1", 1);
