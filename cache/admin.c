@@ -142,6 +142,7 @@ typedef struct verifier {
     void (*good)(const void *, size_t, void *);
     void *context;
     ntx_verdict *verdict;
+    nt_span bad;
     char buffer[NT_BLOCK_BYTES];
 } verifier;
 
@@ -154,10 +155,11 @@ static nt_status verify_page(const nt_map_page *page, nt_span span, void *contex
         if (page->marks[block - span.first].epoch == 0 ||
             !nt_filelock_try(v->entry->map_fd, NT_ZONE_LEASE, one, NT_SHARED))
             continue;
-        ssize_t length = nt_blocks_verify(v->entry, block, v->buffer);
+        ssize_t length = nt_blocks_read(v->entry, block, v->buffer);
         nt_blocks_unlease(v->entry, one);
         v->verdict->good_blocks += length > 0;
         v->verdict->bad_blocks += length < 0;
+        v->bad = nt_span_hull(v->bad, nt_span_of(block, length < 0));
         if (length > 0 && v->good)
             v->good(v->buffer, (size_t)length, v->context);
     }
@@ -182,7 +184,8 @@ nt_status ntx_cache_verify(const char *key_text, void (*good)(const void *, size
     nt_ledger *ledger = NULL;
     if (status == NT_OK && verdict->bad_blocks > 0 &&
         nt_ledger_open(&store, true, &ledger) == NT_OK)
-        nt_ledger_ask(ledger, v.entry->header.nonce, NT_ALL_BLOCKS);
+        nt_ledger_ask(ledger,
+                      (nt_ask){.spoilt = true, .nonce = v.entry->header.nonce, .span = v.bad});
     nt_ledger_close(ledger);
     verdict->whole = status == NT_OK && verdict->good_blocks == v.entry->blocks;
     nt_entry_close(v.entry);

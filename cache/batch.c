@@ -232,7 +232,7 @@ nt_status nt_batch_read(nt_batch *batch, nt_progress_fn progress, void *context)
     reading r = {.end = batch->groups + batch->group_count,
                  .hold = {NT_HOLD_READING, gettid(), batch, 0},
                  .held = {batch->groups, 0}};
-    const nt_group *group = NULL;
+    const nt_group *group = batch->groups;
     size_t first = 0;
     nt_status status = NT_OK;
     while (status == NT_OK && !nt_span_is_empty(next_run(&r.held, r.end))) {

@@ -23,7 +23,7 @@ void nt_cache_unmap(void *address);
 
 /* The listing of a repository, a prefix or a folder (see NT_JOB_LIST), for free(). It is empty if
  * `url` names a file. Offline, or with the origin down, it is the last one seen. */
-nt_status nt_cache_list(const char *url, char **listing);
+nt_status nt_cache_list(const char *url, char **out);
 
 /* Tells read-ahead where tensors start: rising offsets from the mapping's `address`. */
 nt_status nt_cache_set_boundaries(const void *address, const uint64_t *offsets, size_t count);

@@ -1,6 +1,6 @@
 /* The pager's inbox. One thread, the pager, owns all of the cache's state in a process; every
- * other thread sends it messages. So that state needs no lock, and a signal handler can ask for a
- * block as safely as anyone. The inbox uses no descriptor: the program may close them all. */
+ * other thread sends it messages. So that state needs no lock, and a signal handler can post one.
+ * The inbox uses no descriptor: the program may close them all. */
 #ifndef NT_CACHE_INBOX_H
 #define NT_CACHE_INBOX_H
 

@@ -40,6 +40,11 @@ static nt_status ask_origin(listing *l)
     bool local = nt_locator_path(l->errand.locator) != NULL;
     char *remembered = local ? NULL : nt_names_recall_listing(store, name);
 
+    if (remembered && nt_locator_is_pinned(l->errand.locator)) {
+        l->text = remembered;
+        return NT_OK;
+    }
+
     /* Offline too: the origin may know the answer with no request. */
     nt_errand_send(&l->errand, NT_JOB_LIST, remembered != NULL);
     nt_status status = nt_errand_wait(&l->errand);

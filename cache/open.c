@@ -117,12 +117,11 @@ static void on_map(nt_message *message)
 {
     opening *o = NT_CONTAINER_OF(message, opening, errand.call.message);
     nt_mapping *mapping = NULL;
-    nt_status status = nt_mapping_new(&o->errand.locator, &o->errand.origin, o->region.offset,
-                                      o->region.length, o->request->writable, &mapping);
-    if (status == NT_OK) {
-        mapping->viewer.let_go = nt_exposure_let_go;
+    nt_status status =
+        nt_mapping_new(&o->errand.locator, &o->errand.origin, o->region.offset, o->region.length,
+                       o->request->writable, &nt_exposure_ops, &mapping);
+    if (status == NT_OK)
         o->region.address = mapping->address;
-    }
     nt_call_answer(&o->errand.call, status);
 }
 
@@ -200,7 +199,8 @@ static nt_status begin(opening *o)
         return status;
     o->entered = true;
     o->remembered = nt_names_recall_version(&nt_open_files.store, name_of(o));
-    o->probing = !nt_locator_is_offline(o->errand.locator);
+    bool known = o->remembered && nt_locator_is_pinned(o->errand.locator);
+    o->probing = !known && !nt_locator_is_offline(o->errand.locator);
     if (o->probing)
         nt_errand_send(&o->errand, NT_JOB_PROBE, o->remembered != NULL);
     return NT_OK;

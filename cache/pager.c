@@ -28,6 +28,7 @@ typedef struct settling {
 
 static nt_lock turn_lock = NT_LOCK_INIT(NT_RANK_PAGER);
 static pthread_t thread;
+static bool private_table;
 static _Thread_local bool is_pager;
 static nt_list settlings = {&settlings, &settlings};
 
@@ -60,7 +61,8 @@ static bool take_private_table(void)
 
 static nt_status begin(void)
 {
-    nt_status status = nt_faults_start(take_private_table(), nt_touch_begin);
+    private_table = take_private_table();
+    nt_status status = nt_faults_start(private_table, nt_touch_begin);
     NT_EACH_MAPPING (mapping) {
         if (status == NT_OK)
             status = nt_mapping_rearm(mapping);
@@ -188,7 +190,7 @@ nt_status nt_pager_forget(void)
     nt_list_init(&settlings);
     nt_touches_forget();
     nt_faults_forget();
-    nt_fetcher_forget();
+    nt_fetcher_forget(!private_table);
     nt_herald_forget();
     nt_inbox_forget();
     return status;

@@ -1,4 +1,5 @@
-/* The pager's thread. It, and the threads that it starts, have a descriptor table of their own: a
+/* The pager's thread. It, and the threads that it starts, have a descriptor table of their own
+ * where the kernel allows: a
  * program that closes every descriptor cannot harm them, and a forked child inherits none of their
  * locks or sockets. service.h says when it runs. */
 #ifndef NT_CACHE_PAGER_H

@@ -30,8 +30,8 @@ static void stop_if_unused(void)
     }
 }
 
-/* The pager goes on, for whatever touches a mapping after this. But parts that exit cut off would
- * leave the entry unsealed, and the next run would check every block of it. */
+/* The pager goes on, for whatever touches a mapping after this. But profiles must be saved; and a
+ * write that exit cut off would leave its entry unsealed, for the next run to check in full. */
 static void settle_at_exit(void)
 {
     if (service.process != getpid())

@@ -27,10 +27,8 @@ struct nt_snapshot {
     void *anchor; /* of its reservation, if it is on disk */
 };
 
-void nt_snapshot_release(nt_snapshot *snapshot)
+static void destroy(nt_snapshot *snapshot)
 {
-    if (!snapshot || --snapshot->references > 0)
-        return;
     if (snapshot->bytes)
         munmap(snapshot->bytes, snapshot->capacity_bytes);
     if (snapshot->anchor)
@@ -38,6 +36,12 @@ void nt_snapshot_release(nt_snapshot *snapshot)
     nt_host_give(snapshot->host_bytes);
     free(snapshot->name);
     free(snapshot);
+}
+
+void nt_snapshot_release(nt_snapshot *snapshot)
+{
+    if (snapshot && --snapshot->references == 0)
+        destroy(snapshot);
 }
 
 uint64_t nt_snapshot_size(const nt_snapshot *snapshot)
@@ -54,34 +58,34 @@ static bool map_shared(nt_snapshot *snapshot, uint64_t capacity_bytes, int fd)
     return snapshot->bytes != NULL;
 }
 
-/* No walk of the store sees an unlinked file, so its reservation stays for as long as it does. */
-static void *reserve_disk(const nt_store *store, uint64_t bytes)
+static bool reserve_disk(const nt_store *store, nt_ledger *ledger, uint64_t bytes)
 {
-    nt_ledger *ledger = NULL;
     nt_space space;
     nt_claim_on_space claim = {.own_bytes = bytes};
-    bool reserved =
-        nt_store_prepare(store) == NT_OK && nt_ledger_open(store, true, &ledger) == NT_OK &&
-        nt_space_measure(store, ledger, bytes, &space) == NT_OK && bytes < space.limit_bytes &&
-        nt_ledger_reserve(ledger, bytes) == NT_OK &&
-        nt_space_measure(store, ledger, bytes, &space) == NT_OK &&
-        nt_space_make_room(store, ledger, &claim, &space) == NT_OK && nt_space_excess(&space) == 0;
-    void *anchor = reserved ? nt_ledger_anchor(ledger) : NULL;
-    nt_ledger_close(ledger);
-    return anchor;
+    return nt_ledger_reserve(ledger, bytes) == NT_OK &&
+           nt_space_measure(store, ledger, bytes, &space) == NT_OK && bytes < space.limit_bytes &&
+           nt_space_make_room(store, ledger, &claim, &space) == NT_OK &&
+           nt_space_excess(&space) == 0;
 }
 
+/* No walk of the store sees an unlinked file, so the ledger says how large it is. */
 static bool place_on_disk(nt_snapshot *snapshot, uint64_t size)
 {
     const nt_store *store = &nt_open_files.store;
-    void *anchor = reserve_disk(store, size);
-    int fd = anchor ? open(store->entries.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
-    if (fd >= 0 && fallocate(fd, 0, 0, (off_t)size) == 0 && map_shared(snapshot, size, fd))
-        snapshot->anchor = anchor;
-    else if (anchor)
-        munmap(anchor, nt_page_bytes());
+    nt_ledger *ledger = NULL;
+    int fd = -1;
+    if (nt_store_is_wanted() && nt_store_prepare(store) == NT_OK &&
+        nt_ledger_open(store, true, &ledger) == NT_OK && reserve_disk(store, ledger, size))
+        fd = open(store->entries.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0 && fallocate(fd, 0, 0, (off_t)size) == 0)
+        snapshot->anchor = nt_ledger_anchor(ledger);
+    if (snapshot->anchor && !map_shared(snapshot, size, fd)) {
+        munmap(snapshot->anchor, nt_page_bytes());
+        snapshot->anchor = NULL;
+    }
     if (fd >= 0)
         close(fd);
+    nt_ledger_close(ledger);
     return snapshot->anchor != NULL;
 }
 
@@ -184,7 +188,7 @@ nt_status nt_snapshot_take(nt_errand *probed, nt_snapshot **out)
     if (status == NT_OK)
         *out = snapshot;
     else
-        nt_snapshot_release(snapshot);
+        destroy(snapshot);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "common/units.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -123,7 +124,7 @@ nt_size_text nt_format_size(uint64_t bytes)
     double scaled = (double)bytes / 1024;
     for (; scaled >= 1023.95; prefix++)
         scaled /= 1024;
-    unsigned tenths = (uint16_t)(scaled * 10 + 0.5);
+    unsigned tenths = (uint16_t)lround(scaled * 10);
     if (tenths % 10)
         (void)snprintf(out.text, sizeof out.text, "%u.%u %ciB", tenths / 10, tenths % 10, *prefix);
     else

@@ -6,6 +6,11 @@
 
 #include "cache/fetch/file.h"
 
+/* Sets a little of the budget aside while any file is open, so that allocations cannot take the
+ * last place that a touched block could go. */
+nt_status nt_copies_reserve(void);
+void nt_copies_unreserve(void);
+
 /* How much the copies keep to. Only blocks that somebody waits for or holds take them past it. */
 uint64_t nt_copies_capacity_bytes(void);
 

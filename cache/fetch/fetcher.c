@@ -305,15 +305,15 @@ void nt_fetcher_stop(void)
     fetcher.next_start_ns = 0;
 }
 
-void nt_fetcher_forget(void)
+void nt_fetcher_forget(bool inherited)
 {
     nt_open_files.net = NULL;
     fetcher.fills = 0;
     fetcher.fill_began_us = 0;
-    nt_room_forget();
-    nt_listener_forget();
+    nt_room_forget(inherited);
+    nt_listener_forget(inherited);
     NT_EACH_FILE (file) {
         nt_parts_forget(file);
-        nt_file_forget(file);
+        nt_file_forget(file, inherited);
     }
 }

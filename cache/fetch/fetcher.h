@@ -38,7 +38,7 @@ bool nt_fetcher_is_idle(void);
 /* Once it is idle and no file is open. */
 void nt_fetcher_stop(void);
 
-/* In a forked child. */
-void nt_fetcher_forget(void);
+/* In a forked child, which may have `inherited` our descriptors. */
+void nt_fetcher_forget(bool inherited);
 
 #endif

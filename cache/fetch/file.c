@@ -1,17 +1,21 @@
 #include "cache/fetch/file.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "cache/fetch/copies.h"
 #include "cache/fetch/listener.h"
 #include "cache/inbox.h"
 #include "cache/store/blocks.h"
 #include "cache/store/names.h"
+#include "common/options.h"
 #include "common/os.h"
 
 enum {
+    FILE_DESCRIPTORS = 3,    /* the map, the data and the copies */
+    SPARE_DESCRIPTORS = 128, /* for touches' and probes' sockets, the ledger and the janitor */
     ATTACH_AGAIN_MS = 2000,
     REPAIR_AGAIN_MS = 5 /* so that a store which spoils each new entry cannot keep us from memory */
 };
@@ -30,11 +34,11 @@ const char *nt_file_name(const nt_file *file)
     return nt_locator_name(file->locator);
 }
 
-static void on_ask(uint64_t nonce, nt_span span)
+static void on_ask(nt_ask ask)
 {
     NT_EACH_FILE (file) {
-        if (file->entry && file->entry->header.nonce == nonce)
-            nt_file_let_go(file, span, false);
+        if (file->entry && file->entry->header.nonce == ask.nonce)
+            nt_file_let_go(file, ask.span, ask.spoilt);
     }
 }
 
@@ -77,8 +81,9 @@ static bool is_shown(const nt_file *file)
 void nt_file_attach(nt_file *file)
 {
     if (file->entry && file->entry->damaged) {
-        nt_file_let_go(file, NT_ALL_BLOCKS, true);
-        if (!nt_list_is_empty(&file->parts) || is_shown(file))
+        bool spoilt = !nt_entry_is_only_deleted(file->entry);
+        nt_file_let_go(file, NT_ALL_BLOCKS, spoilt);
+        if (!nt_list_is_empty(&file->parts) || (spoilt && is_shown(file)))
             return;
         nt_entry_close(file->entry);
         file->entry = NULL;
@@ -94,6 +99,22 @@ void nt_file_attach(nt_file *file)
     if (file->entry)
         nt_listener_ensure(&nt_open_files.store, on_ask);
     file->attach_ms = nt_now_ms() + (file->entry ? REPAIR_AGAIN_MS : ATTACH_AGAIN_MS);
+}
+
+/* Now, while it can be an error: a touch that finds no descriptor can only crash. */
+static nt_status check_descriptors(const char *name)
+{
+    uint64_t needed = SPARE_DESCRIPTORS + nt_option(NT_OPT_CONNECTIONS)->number + FILE_DESCRIPTORS;
+    NT_EACH_FILE (file)
+        needed += FILE_DESCRIPTORS;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || needed <= limit.rlim_cur)
+        return NT_OK;
+    return nt_fail(NT_ERR_SYSTEM,
+                   "cannot open %s: the remote files would need %" PRIu64
+                   " descriptors, and the limit "
+                   "is %" PRIu64 " (raise ulimit -n)",
+                   name, needed, (uint64_t)limit.rlim_cur);
 }
 
 static nt_file *new_file(nt_key key, const nt_version_facts *facts)
@@ -116,6 +137,12 @@ static nt_file *new_file(nt_key key, const nt_version_facts *facts)
     return file;
 }
 
+static void unreserve_if_none_is_open(void)
+{
+    if (nt_list_is_empty(&nt_open_files.all))
+        nt_copies_unreserve();
+}
+
 static void drop_origin(nt_file *file)
 {
     if (file->origin)
@@ -134,11 +161,15 @@ nt_status nt_file_open(nt_locator **locator, nt_origin **origin, nt_viewer *view
         if (!strcmp(open->key.hex, key.hex) && open->size == facts->size)
             file = open;
     }
+    nt_status status = file ? NT_OK : check_descriptors(nt_locator_name(*locator));
+    if (status != NT_OK || nt_copies_reserve() != NT_OK)
+        return nt_failure();
     char *memo = strdup(facts->memo);
     if (memo && !file)
         file = new_file(key, facts);
     if (!memo || !file) {
         free(memo);
+        unreserve_if_none_is_open();
         return nt_fail_heap();
     }
     nt_list_append(&file->viewers, &viewer->link);
@@ -180,13 +211,18 @@ void nt_file_close(nt_file *file)
     free(file->readahead.boundaries);
     free(file->sha256);
     free(file);
+    unreserve_if_none_is_open();
 }
 
-void nt_file_forget(nt_file *file)
+void nt_file_forget(nt_file *file, bool inherited)
 {
-    file->memory_fd = -1;
+    if (inherited) {
+        nt_entry_close(file->entry);
+    } else {
+        free(file->entry);
+        file->memory_fd = -1;
+    }
     nt_copies_close(file);
-    free(file->entry);
     file->entry = NULL;
     file->attach_ms = 0;
     file->origin = NULL;
@@ -228,11 +264,11 @@ bool nt_file_acquire(nt_file *file, uint64_t block, nt_span within, nt_source *s
 
 bool nt_file_read(nt_file *file, uint64_t block, void *into)
 {
-    bool copied = nt_spans_has(&file->copied, block);
-    errno = EIO;
-    return (copied || file->entry) &&
-           nt_read_at(copied ? file->memory_fd : file->entry->data_fd, into, NT_BLOCK_BYTES,
-                      block * NT_BLOCK_BYTES) == (ssize_t)NT_BLOCK_BYTES;
+    if (nt_spans_has(&file->copied, block))
+        return nt_read_at(file->memory_fd, into, NT_BLOCK_BYTES, block * NT_BLOCK_BYTES) ==
+               (ssize_t)NT_BLOCK_BYTES;
+    /* By its checksum: what is shown may be of an entry that has since been deleted. */
+    return file->entry && nt_blocks_read(file->entry, block, into) > 0;
 }
 
 nt_span nt_file_first_unseen(const nt_file *file, nt_span within)
@@ -271,5 +307,5 @@ void nt_file_fail(nt_file *file, nt_span span, nt_status status)
 void nt_file_let_go(nt_file *file, nt_span span, bool all)
 {
     NT_LIST_FOR_EACH (nt_viewer, viewer, &file->viewers, link)
-        viewer->let_go(viewer, span, all);
+        viewer->ops->let_go(viewer, span, all);
 }

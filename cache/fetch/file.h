@@ -20,12 +20,19 @@ typedef enum nt_priority {
 
 /* One who shows a file's blocks: a mapping. */
 typedef struct nt_viewer nt_viewer;
+
+typedef struct nt_viewer_ops {
+    /* Hides blocks of `span`: those that it can do without, or all. */
+    void (*let_go)(nt_viewer *viewer, nt_span span, bool all);
+
+    /* Adds the blocks that a call holds or waits for. False if the heap is full. */
+    bool (*add_held)(nt_viewer *viewer, nt_spans *held);
+} nt_viewer_ops;
+
 struct nt_viewer {
     nt_list link;
     nt_spans shown;
-
-    /* Hides blocks of `span`: those that it can do without, or all. */
-    void (*let_go)(nt_viewer *viewer, nt_span span, bool all);
+    const nt_viewer_ops *ops;
 };
 
 typedef struct nt_file {
@@ -81,7 +88,7 @@ nt_status nt_files_net(nt_net **net);
 
 /* Finds or makes the file that `*origin` is a version of, with `viewer` as a viewer. Takes over
  * `*locator` and `*origin`, and sets them to NULL, if it has a use for them. */
-nt_status nt_file_open(nt_locator **locator, nt_origin **origin, nt_viewer *viewer, nt_file **file);
+nt_status nt_file_open(nt_locator **locator, nt_origin **origin, nt_viewer *viewer, nt_file **out);
 
 /* Once it has neither viewers nor parts. */
 void nt_file_close(nt_file *file);
@@ -101,7 +108,7 @@ typedef struct nt_source {
  * released. False if `block` is not here. */
 bool nt_file_acquire(nt_file *file, uint64_t block, nt_span within, nt_source *source);
 
-/* Reads a block that a viewer shows. False with errno. */
+/* Reads a block, if it is here and right. */
 bool nt_file_read(nt_file *file, uint64_t block, void *into);
 
 /* Lets the blocks of `span` that no viewer shows be evicted. */
@@ -116,7 +123,7 @@ void nt_file_fail(nt_file *file, nt_span span, nt_status status);
 /* Asks every viewer to let go. */
 void nt_file_let_go(nt_file *file, nt_span span, bool all);
 
-/* In a forked child, which has none of the parent's descriptors, threads or leases. */
-void nt_file_forget(nt_file *file);
+/* In a forked child. Descriptors that it has `inherited` are closed, and never used or unlocked. */
+void nt_file_forget(nt_file *file, bool inherited);
 
 #endif

@@ -127,10 +127,11 @@ void nt_janitor_stop(void)
         pthread_join(janitor.thread, NULL);
     }
     nt_ledger_close(janitor.ledger);
-    nt_janitor_forget();
+    janitor = (janitor_state)IDLE_JANITOR;
 }
 
-void nt_janitor_forget(void)
+void nt_janitor_forget(bool inherited)
 {
+    nt_ledger_forget(janitor.ledger, inherited);
     janitor = (janitor_state)IDLE_JANITOR;
 }

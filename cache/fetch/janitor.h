@@ -29,7 +29,7 @@ void nt_janitor_release(uint64_t bytes);
 /* No order may be open. */
 void nt_janitor_stop(void);
 
-/* In a forked child. */
-void nt_janitor_forget(void);
+/* In a forked child, which may have `inherited` our descriptors. */
+void nt_janitor_forget(bool inherited);
 
 #endif

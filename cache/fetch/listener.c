@@ -1,6 +1,5 @@
 #include "cache/fetch/listener.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #include "cache/inbox.h"
@@ -8,76 +7,86 @@
 #include "common/log.h"
 #include "common/os.h"
 
-static struct {
-    nt_ledger *ledger; /* NULL while there is no thread */
+typedef struct listener {
+    nt_ledger *ledger;
     pthread_t thread;
-    void (*asked)(uint64_t nonce, nt_span span);
     atomic_bool stopping;
     atomic_bool ended;
+    struct listener *next_lost;
 } listener;
+
+static listener *current;
+static listener *lost; /* asleep on a page that is gone; if one ever wakes, it ends */
+static void (*on_ask)(nt_ask ask);
 
 typedef struct ask_message {
     nt_message message;
-    uint64_t nonce;
-    nt_span span;
+    nt_ask ask;
 } ask_message;
 
 static void deliver(nt_message *message)
 {
-    ask_message *ask = NT_CONTAINER_OF(message, ask_message, message);
-    listener.asked(ask->nonce, ask->span);
-    free(ask);
+    ask_message *heard = NT_CONTAINER_OF(message, ask_message, message);
+    on_ask(heard->ask);
+    free(heard);
 }
 
-static void heard(uint64_t nonce, nt_span span)
+static void pass_on(nt_ask ask)
 {
-    ask_message *ask = malloc(sizeof *ask);
-    if (ask) {
-        *ask = (ask_message){{.run = deliver}, nonce, span};
-        nt_inbox_post(&ask->message);
+    ask_message *heard = malloc(sizeof *heard);
+    if (heard) {
+        *heard = (ask_message){{.run = deliver}, ask};
+        nt_inbox_post(&heard->message);
     }
 }
 
-static void run(void *ledger)
+static void run(void *argument)
 {
-    while (!listener.stopping && nt_ledger_listen(ledger, heard))
+    listener *self = argument;
+    while (!self->stopping && nt_ledger_listen(self->ledger, pass_on))
         continue;
-    listener.ended = true;
+    self->ended = true;
 }
 
-void nt_listener_ensure(const nt_store *store, void (*asked)(uint64_t, nt_span))
+void nt_listener_ensure(const nt_store *store, void (*asked)(nt_ask))
 {
-    if (listener.ledger && !listener.ended && nt_ledger_is_current(listener.ledger))
+    if (current && !current->ended && nt_ledger_is_current(current->ledger))
         return;
     nt_listener_stop();
-    listener.asked = asked;
-    nt_ledger *ledger = NULL;
-    if (nt_ledger_open(store, false, &ledger) == NT_OK &&
-        nt_thread_start(&listener.thread, "nt-listener", run, ledger) == NT_OK) {
-        listener.ledger = ledger;
+    on_ask = asked;
+    current = calloc(1, sizeof *current);
+    if (!current || (nt_ledger_open(store, false, &current->ledger) == NT_OK &&
+                     nt_thread_start(&current->thread, "nt-listener", run, current) == NT_OK))
         return;
-    }
     nt_info("%s", nt_last_error());
-    nt_ledger_close(ledger);
+    nt_ledger_close(current->ledger);
+    free(current);
+    current = NULL;
 }
 
 void nt_listener_stop(void)
 {
-    if (!listener.ledger)
+    if (!current)
         return;
-    listener.stopping = true;
-    while (!listener.ended) {
-        nt_ledger_interrupt(listener.ledger);
+    current->stopping = true;
+    while (!current->ended && nt_ledger_interrupt(current->ledger))
         nt_sleep_ms(1);
+    if (current->ended) {
+        pthread_join(current->thread, NULL);
+        nt_ledger_close(current->ledger);
+        free(current);
+    } else {
+        pthread_detach(current->thread);
+        current->next_lost = lost;
+        lost = current;
     }
-    pthread_join(listener.thread, NULL);
-    nt_ledger_close(listener.ledger);
-    nt_listener_forget();
+    current = NULL;
 }
 
-void nt_listener_forget(void)
+void nt_listener_forget(bool inherited)
 {
-    listener.ledger = NULL;
-    listener.stopping = false;
-    listener.ended = false;
+    if (current)
+        nt_ledger_forget(current->ledger, inherited);
+    free(current);
+    current = NULL;
 }

@@ -2,15 +2,15 @@
 #ifndef NT_CACHE_FETCH_LISTENER_H
 #define NT_CACHE_FETCH_LISTENER_H
 
-#include "cache/spans.h"
+#include "cache/store/format.h"
 #include "cache/store/store.h"
 
 /* Makes sure that the store's present ledger is listened to. `asked` runs on the pager. If this
  * fails, evictors find our leases firm and take other blocks. */
-void nt_listener_ensure(const nt_store *store, void (*asked)(uint64_t nonce, nt_span span));
+void nt_listener_ensure(const nt_store *store, void (*asked)(nt_ask ask));
 void nt_listener_stop(void);
 
-/* In a forked child. */
-void nt_listener_forget(void);
+/* In a forked child, which may have `inherited` our descriptors. */
+void nt_listener_forget(bool inherited);
 
 #endif

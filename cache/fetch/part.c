@@ -26,7 +26,7 @@ typedef struct part {
     nt_job job;
     nt_file *file;
     nt_span span;
-    const nt_entry *entry; /* NULL for a part that goes to memory */
+    nt_entry *entry; /* NULL for a part that goes to memory */
     int memory_fd;
     nt_priority priority;
 
@@ -211,7 +211,7 @@ static nt_status find_origin(nt_file *file)
 static part *new_part(nt_file *file, nt_span span, nt_priority priority, bool to_memory)
 {
     part *p = calloc(1, sizeof *p);
-    char *stage = malloc(nt_min(nt_span_bytes(span), STAGE_BYTES));
+    char *stage = malloc(nt_clamp(nt_span_bytes(span), NT_BLOCK_BYTES, STAGE_BYTES));
     if (!p || !stage) {
         free(p);
         free(stage);
@@ -288,10 +288,12 @@ void nt_parts_cancel(nt_file *file)
 
 void nt_parts_forget(nt_file *file)
 {
-    file->memory_fd = -1;
+    int parents_memory = file->memory_fd;
+    file->memory_fd = -1; /* not ours to punch */
     NT_LIST_FOR_EACH (part, p, &file->parts, link) {
         if (!p->entry)
             nt_copies_return(file, (nt_span){p->landed_end, p->span.end});
         free_part(p);
     }
+    file->memory_fd = parents_memory;
 }

@@ -48,9 +48,9 @@ bool nt_room_is_idle(void)
     return !room.ordered;
 }
 
-void nt_room_forget(void)
+void nt_room_forget(bool inherited)
 {
-    nt_janitor_forget();
+    nt_janitor_forget(inherited);
     nt_room_start(room.store, room.before_eviction);
 }
 

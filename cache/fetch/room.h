@@ -14,8 +14,8 @@ void nt_room_start(const nt_store *store, void (*before_eviction)(void));
 void nt_room_stop(void);
 bool nt_room_is_idle(void);
 
-/* In a forked child. */
-void nt_room_forget(void);
+/* In a forked child, which may have `inherited` our descriptors. */
+void nt_room_forget(bool inherited);
 
 typedef enum nt_room_answer {
     NT_ROOM_TAKEN,

@@ -27,7 +27,7 @@ static uint64_t max_map_count(void)
     return count;
 }
 
-void nt_exposure_let_go(nt_viewer *viewer, nt_span span, bool all)
+static void let_go(nt_viewer *viewer, nt_span span, bool all)
 {
     nt_mapping *mapping = NT_CONTAINER_OF(viewer, nt_mapping, viewer);
     span = nt_spans_hull(&viewer->shown, span);
@@ -47,6 +47,13 @@ void nt_exposure_let_go(nt_viewer *viewer, nt_span span, bool all)
     nt_spans_clear(&kept);
 }
 
+static bool add_held(nt_viewer *viewer, nt_spans *held)
+{
+    return nt_holds_add_blocks(NT_CONTAINER_OF(viewer, nt_mapping, viewer), NT_ALL_BLOCKS, held);
+}
+
+const nt_viewer_ops nt_exposure_ops = {let_go, add_held};
+
 static uint64_t count_shown_runs(void)
 {
     uint64_t runs = 0;
@@ -63,7 +70,7 @@ void nt_exposure_enforce_budget(void)
         return;
     NT_EACH_MAPPING (mapping) {
         if (mapping->viewer.shown.count > 1)
-            nt_exposure_let_go(&mapping->viewer, NT_ALL_BLOCKS, false);
+            let_go(&mapping->viewer, NT_ALL_BLOCKS, false);
     }
     unhideable_runs = count_shown_runs();
     cluster_blocks = nt_min(cluster_blocks * 2, LARGEST_CLUSTER_BLOCKS);

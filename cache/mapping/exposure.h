@@ -6,8 +6,8 @@
 
 #include "cache/mapping/mapping.h"
 
-/* A mapping's nt_viewer.let_go. */
-void nt_exposure_let_go(nt_viewer *viewer, nt_span span, bool all);
+/* How a mapping answers its file. */
+extern const nt_viewer_ops nt_exposure_ops;
 
 /* Call it each turn. */
 void nt_exposure_enforce_budget(void);

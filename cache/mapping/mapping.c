@@ -67,7 +67,7 @@ static bool cover(const nt_mapping *mapping, nt_span span)
 }
 
 nt_status nt_mapping_new(nt_locator **locator, nt_origin **origin, uint64_t offset, size_t length,
-                         bool writable, nt_mapping **out)
+                         bool writable, const nt_viewer_ops *ops, nt_mapping **out)
 {
     nt_mapping *mapping = calloc(1, sizeof *mapping);
     if (!mapping)
@@ -75,6 +75,7 @@ nt_status nt_mapping_new(nt_locator **locator, nt_origin **origin, uint64_t offs
     nt_span blocks = nt_span_covering(offset, length);
     mapping->blocks = blocks;
     mapping->writable = writable;
+    mapping->viewer.ops = ops;
     nt_list_init(&mapping->holds);
     mapping->base = nt_pages_reserve(nt_span_bytes(blocks), blocks.first * NT_BLOCK_BYTES);
 
@@ -190,24 +191,23 @@ static char *new_writable_pages(size_t bytes)
 
 /* Blocks that come from the same offsets of one shadow merge into one kernel mapping. From pages of
  * their own they would not, and 4 GiB of writes would use up vm.max_map_count. */
-static bool move_in_copy(nt_mapping *mapping, uint64_t block)
+static nt_status move_in_copy(nt_mapping *mapping, uint64_t block, bool *moved)
 {
     char *to = address_of(mapping, block);
     if (!mapping->shadow)
         mapping->shadow = new_writable_pages(nt_span_bytes(mapping->blocks));
-    if (mapping->shadow) {
-        char *from = mapping->shadow + (to - mapping->base);
-        if (nt_file_read(mapping->file, block, from) &&
-            nt_pages_move(from, to, NT_BLOCK_BYTES, true))
-            return true;
-    }
+    char *shadow = mapping->shadow ? mapping->shadow + (to - mapping->base) : NULL;
+    *moved = shadow && nt_file_read(mapping->file, block, shadow) &&
+             nt_pages_move(shadow, to, NT_BLOCK_BYTES, true);
+    if (*moved)
+        return NT_OK;
+
     char *own = new_writable_pages(NT_BLOCK_BYTES);
-    if (own && nt_file_read(mapping->file, block, own) &&
-        nt_pages_move(own, to, NT_BLOCK_BYTES, false))
-        return true;
-    if (own)
+    bool here = own && nt_file_read(mapping->file, block, own);
+    *moved = here && nt_pages_move(own, to, NT_BLOCK_BYTES, false);
+    if (own && !*moved)
         nt_pages_free(own, NT_BLOCK_BYTES);
-    return false;
+    return *moved || (own && !here) ? NT_OK : fail_pages(nt_file_name(mapping->file));
 }
 
 nt_status nt_mapping_dirty(nt_mapping *mapping, uint64_t block)
@@ -218,16 +218,15 @@ nt_status nt_mapping_dirty(nt_mapping *mapping, uint64_t block)
             NT_ERR_NO_MEMORY,
             "a private write needs %s, and %s of the %s that NT_HOST_LIMIT allows is in use",
             NT_SIZE(NT_BLOCK_BYTES), NT_SIZE(nt_host_used_bytes()), NT_SIZE(nt_host_limit_bytes()));
-
-    /* Making room may have hidden the block. It is then simply touched again. */
-    bool shown = nt_spans_has(&mapping->viewer.shown, block);
-    nt_status status = NT_OK;
-    if (!nt_spans_reserve(&mapping->dirty) || !nt_spans_reserve(&mapping->viewer.shown))
-        status = nt_fail_heap();
-    else if (shown && !move_in_copy(mapping, block))
-        status = fail_pages(nt_file_name(mapping->file));
-    if (status != NT_OK || !shown) {
+    bool moved = false;
+    nt_status status = nt_spans_reserve(&mapping->dirty) && nt_spans_reserve(&mapping->viewer.shown)
+                           ? move_in_copy(mapping, block, &moved)
+                           : nt_fail_heap();
+    if (!moved) {
+        /* If the block has gone meanwhile, the writer touches it again, and it is fetched. */
         nt_host_give(NT_BLOCK_BYTES);
+        if (status == NT_OK)
+            nt_mapping_hide(mapping, span);
         return status;
     }
     nt_spans_add(&mapping->dirty, span);

@@ -43,7 +43,7 @@ extern nt_list nt_mappings;
 
 /* Maps `length` bytes, above 0, of the version that `*origin` is: see nt_file_open. */
 nt_status nt_mapping_new(nt_locator **locator, nt_origin **origin, uint64_t offset, size_t length,
-                         bool writable, nt_mapping **mapping);
+                         bool writable, const nt_viewer_ops *ops, nt_mapping **out);
 
 /* Nothing may wait for it or hold it. */
 void nt_mapping_free(nt_mapping *mapping);
@@ -66,7 +66,7 @@ nt_status nt_mapping_show(nt_mapping *mapping, uint64_t block, nt_span *span);
 /* Hides what is shown within `span`. What cannot be hidden stays shown, and leased. */
 void nt_mapping_hide(nt_mapping *mapping, nt_span span);
 
-/* Makes a shown block dirty. */
+/* Makes a shown block dirty; or absent, if its bytes are no longer at hand. */
 nt_status nt_mapping_dirty(nt_mapping *mapping, uint64_t block);
 
 /* Puts the end of an empty file in a clean block's place, so that whoever touches it gets a true

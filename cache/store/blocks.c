@@ -66,6 +66,11 @@ static nt_status fail_io(const nt_entry *entry, const char *verb)
     return nt_fail_errno(errno, "cannot %s %s", verb, entry->store->entries.text);
 }
 
+static nt_status fail_damaged(const nt_entry *entry)
+{
+    return nt_fail(NT_ERR_FORMAT, "the cache's entry %s is damaged", entry->key.hex);
+}
+
 nt_status nt_blocks_find(const nt_entry *entry, nt_span span, nt_spans *present)
 {
     EACH_PAGE_PART (part, span) {
@@ -84,22 +89,30 @@ nt_status nt_blocks_find(const nt_entry *entry, nt_span span, nt_spans *present)
     return NT_OK;
 }
 
-ssize_t nt_blocks_verify(const nt_entry *entry, uint64_t block, void *into)
+static ssize_t read_and_compare(const nt_entry *entry, uint64_t block, void *into, nt_mark *mark)
 {
     nt_span span = nt_span_of(block, 1);
-    nt_mark mark;
-    if (!read_marks(entry, span, &mark) || mark.epoch == 0)
+    if (!read_marks(entry, span, mark) || mark->epoch == 0)
         return 0;
     size_t length = nt_span_bytes_in(span, entry->header.size);
     bool good =
         nt_read_at(entry->data_fd, into, length, block * NT_BLOCK_BYTES) == (ssize_t)length &&
-        nt_checksum(into, length, block) == mark.checksum;
-    nt_stats_add(good ? NT_STAT_CACHE_VERIFIED_BYTES : NT_STAT_CACHE_CORRUPT_BYTES, length);
-    if (!good || mark.epoch != entry->epoch) {
-        mark = good ? (nt_mark){mark.checksum, entry->epoch} : (nt_mark){0};
+        nt_checksum(into, length, block) == mark->checksum;
+    return good ? (ssize_t)length : -1;
+}
+
+ssize_t nt_blocks_read(const nt_entry *entry, uint64_t block, void *into)
+{
+    nt_mark mark;
+    ssize_t length = read_and_compare(entry, block, into, &mark);
+    nt_span span = nt_span_of(block, 1);
+    if (length < 0)
+        nt_stats_add(NT_STAT_CACHE_CORRUPT_BYTES, nt_span_bytes_in(span, entry->header.size));
+    if (length < 0 || (length > 0 && mark.epoch != entry->epoch)) {
+        mark = length > 0 ? (nt_mark){mark.checksum, entry->epoch} : (nt_mark){0};
         write_marks(entry, span, &mark);
     }
-    return good ? (ssize_t)length : -1;
+    return length;
 }
 
 /* Keeps the part of `span` on `block`'s side of `bad`. */
@@ -139,7 +152,12 @@ static nt_span verified_around(const nt_entry *entry, uint64_t block, nt_span sp
         return NT_NO_BLOCKS;
     span = nt_span_head((nt_span){block, span.end}, MOST_TO_VERIFY);
     for (uint64_t at = span.first; at < span.end; at++) {
-        if (nt_span_has(doubtful, at) && nt_blocks_verify(entry, at, buffer) <= 0)
+        if (!nt_span_has(doubtful, at))
+            continue;
+        ssize_t length = nt_blocks_read(entry, at, buffer);
+        if (length > 0)
+            nt_stats_add(NT_STAT_CACHE_VERIFIED_BYTES, (uint64_t)length);
+        else
             span = cut_at(span, block, at);
     }
     free(buffer);
@@ -208,9 +226,8 @@ uint64_t nt_blocks_last_read_us(const nt_entry *entry, uint64_t block)
 
 nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
 {
-    /* Now, or our own seal would cover for a stranger's write. */
     if (!nt_entry_check(entry))
-        return nt_fail(NT_ERR_FORMAT, "the cache's entry %s is damaged", entry->key.hex);
+        return fail_damaged(entry);
 
     /* Exclusive to learn that we are first; then shared, so that others can take over from us. */
     if (!take_over && !nt_filelock_try(entry->map_fd, NT_ZONE_CLAIM, span, NT_EXCLUSIVE))
@@ -223,21 +240,17 @@ nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
     if (status == NT_OK &&
         !write_stamps(entry, span, nt_wall_us() | NT_STAMP_ON_DISK | NT_STAMP_EXPECTED))
         status = fail_io(entry, "write to");
-    if (status == NT_OK)
-        entry->claims++;
-    else
+    if (status != NT_OK)
         nt_filelock_drop(entry->map_fd, NT_ZONE_CLAIM, span);
     return status;
 }
 
-void nt_blocks_unclaim(nt_entry *entry, nt_span span)
+void nt_blocks_unclaim(const nt_entry *entry, nt_span span)
 {
-    nt_entry_seal(entry);
     nt_filelock_drop(entry->map_fd, NT_ZONE_CLAIM, span);
-    entry->claims--;
 }
 
-nt_status nt_blocks_write(const nt_entry *entry, uint64_t first, const void *bytes, size_t length,
+nt_status nt_blocks_write(nt_entry *entry, uint64_t first, const void *bytes, size_t length,
                           uint64_t *checksums)
 {
     for (size_t at = 0; at < length; at += NT_BLOCK_BYTES)
@@ -245,15 +258,12 @@ nt_status nt_blocks_write(const nt_entry *entry, uint64_t first, const void *byt
             nt_checksum((const char *)bytes + at, nt_min(NT_BLOCK_BYTES, length - at),
                         first + at / NT_BLOCK_BYTES);
 
-    /* To grow the file again would turn others' bus errors into zeros (invariant 6). */
-    struct stat data;
-    if (fstat(entry->data_fd, &data) < 0)
-        return fail_io(entry, "write to");
-    if ((uint64_t)data.st_size != nt_entry_data_bytes(entry))
-        return nt_fail(NT_ERR_FORMAT, "the cache's entry %s was cut short", entry->key.hex);
-    if (!nt_write_at(entry->data_fd, bytes, length, first * NT_BLOCK_BYTES))
-        return fail_io(entry, "write to");
-    return NT_OK;
+    /* To grow a cut file again would turn others' bus errors into zeros (invariant 6). */
+    if (!nt_entry_begin_change(entry))
+        return fail_damaged(entry);
+    bool written = nt_write_at(entry->data_fd, bytes, length, first * NT_BLOCK_BYTES);
+    nt_entry_end_change(entry);
+    return written ? NT_OK : fail_io(entry, "write to");
 }
 
 nt_status nt_blocks_mark(const nt_entry *entry, nt_span span, const uint64_t *checksums)
@@ -275,10 +285,9 @@ static bool punch(int fd, uint64_t offset, uint64_t length)
 }
 
 /* Shuts out readers and writers. False if there is one. */
-static bool lock_out(nt_entry *entry, nt_span span)
+static bool lock_out(const nt_entry *entry, nt_span span)
 {
-    if (!entry->writable || !nt_entry_check(entry) ||
-        !nt_filelock_try(entry->map_fd, NT_ZONE_CLAIM, span, NT_EXCLUSIVE))
+    if (!entry->writable || !nt_filelock_try(entry->map_fd, NT_ZONE_CLAIM, span, NT_EXCLUSIVE))
         return false;
     if (nt_filelock_try(entry->map_fd, NT_ZONE_LEASE, span, NT_EXCLUSIVE))
         return true;
@@ -293,13 +302,14 @@ static void let_in(const nt_entry *entry, nt_span span)
 }
 
 /* The marks go first (invariant 2), and the stamps last (invariant 7). */
-static bool evict_part(const nt_entry *entry, nt_span part)
+static bool evict_part(nt_entry *entry, nt_span part)
 {
     static const nt_mark absent[NT_PAGE_BLOCKS];
-    if (!write_marks(entry, part, absent))
+    if (!nt_entry_begin_change(entry))
         return false;
-    bool punched = punch(entry->data_fd, part.first * NT_BLOCK_BYTES, nt_span_bytes(part));
-    nt_entry_seal(entry);
+    bool punched = write_marks(entry, part, absent) &&
+                   punch(entry->data_fd, part.first * NT_BLOCK_BYTES, nt_span_bytes(part));
+    nt_entry_end_change(entry);
 
     uint64_t stamps[NT_PAGE_BLOCKS];
     size_t length = nt_span_count(part) * sizeof *stamps;

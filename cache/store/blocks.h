@@ -29,11 +29,11 @@ nt_span nt_blocks_first_unclaimed(const nt_entry *entry, nt_span span);
 /* Claims blocks that this handle has no claim on. NT_ERR_BUSY if another has claimed any of them;
  * with `take_over`, only if they are being evicted. */
 nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over);
-void nt_blocks_unclaim(nt_entry *entry, nt_span span);
+void nt_blocks_unclaim(const nt_entry *entry, nt_span span);
 
 /* Writes claimed blocks, and computes a checksum for each. Unlike the rest, it may run on another
- * thread. NT_ERR_FORMAT if the data file has been cut short, which it does not undo. */
-nt_status nt_blocks_write(const nt_entry *entry, uint64_t first, const void *bytes, size_t length,
+ * thread. NT_ERR_FORMAT if the entry is damaged. */
+nt_status nt_blocks_write(nt_entry *entry, uint64_t first, const void *bytes, size_t length,
                           uint64_t *checksums);
 
 /* Marks blocks that are written and still claimed. */
@@ -47,7 +47,7 @@ uint64_t nt_blocks_last_read_us(const nt_entry *entry, uint64_t block);
 
 /* Reads a leased block into `into`, and checks it. Returns its length; 0 if it is absent; or -1 if
  * it was bad, and is now absent. */
-ssize_t nt_blocks_verify(const nt_entry *entry, uint64_t block, void *into);
+ssize_t nt_blocks_read(const nt_entry *entry, uint64_t block, void *into);
 
 /* Evicts those blocks of `span` that nobody leases or claims, and returns how many they were. */
 uint64_t nt_blocks_evict(nt_entry *entry, nt_span span);

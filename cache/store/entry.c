@@ -98,49 +98,85 @@ static bool look(const nt_entry *entry, nt_trust *trust, uint64_t *changed_ns)
 
 static bool is_being_changed(const nt_entry *entry)
 {
-    return entry->claims > 0 ||
-           !nt_span_is_empty(nt_filelock_find(entry->map_fd, NT_ZONE_CLAIM, NT_ALL_BLOCKS));
+    return entry->changing ||
+           !nt_span_is_empty(nt_filelock_find(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK));
 }
 
 /* From now on every block is checked before its first use. */
-static void start_epoch(nt_entry *entry, uint64_t changed_ns)
+static uint64_t start_epoch(const nt_entry *entry, uint64_t changed_ns)
 {
     nt_trust trust = {nt_random() | 1, this_boot(), changed_ns};
-    entry->epoch = trust.epoch;
-    if (entry->writable)
-        nt_write_at(entry->map_fd, &trust, sizeof trust, offsetof(nt_entry_header, trust));
+    if (entry->writable &&
+        !nt_write_at(entry->map_fd, &trust, sizeof trust, offsetof(nt_entry_header, trust)))
+        return 0;
+    return trust.epoch;
+}
+
+/* The epoch whose marks can be believed, or 0 if the entry is damaged. */
+static uint64_t audit(const nt_entry *entry)
+{
+    /* Whoever changes the data file seals it before unlocking (invariant 5). So a broken seal that
+     * is still the same once no lock is left was broken by a stranger, or a writer who died. */
+    uint64_t unexplained_ns = 0;
+    nt_trust trust;
+    uint64_t changed_ns;
+    while (look(entry, &trust, &changed_ns)) {
+        if (trust.boot != this_boot() || trust.epoch == 0 ||
+            (trust.seal != changed_ns && changed_ns == unexplained_ns))
+            return start_epoch(entry, changed_ns);
+        if (trust.seal == changed_ns || is_being_changed(entry))
+            return trust.epoch;
+        unexplained_ns = changed_ns;
+    }
+    return 0;
 }
 
 bool nt_entry_check(nt_entry *entry)
 {
-    /* Those who change the data file seal it before they drop their claim (invariant 5). So a
-     * broken seal that is still the same once no claim is left was broken by someone else. */
-    uint64_t unexplained_ns = 0;
-    nt_trust trust;
-    uint64_t changed_ns;
-    while (!entry->damaged && look(entry, &trust, &changed_ns)) {
-        if (trust.boot != this_boot() || trust.epoch == 0 ||
-            (trust.seal != changed_ns && changed_ns == unexplained_ns)) {
-            start_epoch(entry, changed_ns);
-            return true;
-        }
-        if (trust.seal == changed_ns || is_being_changed(entry)) {
-            entry->epoch = trust.epoch;
-            return true;
-        }
-        unexplained_ns = changed_ns;
-    }
-    entry->damaged = true;
-    return false;
+    uint64_t epoch = entry->damaged ? 0 : audit(entry);
+    entry->damaged = epoch == 0;
+    entry->epoch = entry->damaged ? entry->epoch : epoch;
+    return !entry->damaged;
 }
 
-void nt_entry_seal(const nt_entry *entry)
+bool nt_entry_is_only_deleted(const nt_entry *entry)
 {
     struct stat data;
-    if (fstat(entry->data_fd, &data) < 0)
-        return;
-    uint64_t seal = ctime_ns(&data);
-    nt_write_at(entry->map_fd, &seal, sizeof seal, offsetof(nt_entry_header, trust.seal));
+    uint64_t nonce = 0;
+    nt_read_at(entry->data_fd, &nonce, sizeof nonce, entry->blocks * NT_BLOCK_BYTES);
+    return nonce == entry->header.nonce && fstat(entry->data_fd, &data) == 0 && data.st_nlink == 0;
+}
+
+/* Twice if need be: another writer's later seal may have been put there just before ours. */
+static void seal(const nt_entry *entry)
+{
+    uint64_t sealed_ns = 0;
+    struct stat data;
+    for (int i = 0; i < 2 && fstat(entry->data_fd, &data) == 0 && ctime_ns(&data) != sealed_ns;
+         i++) {
+        sealed_ns = ctime_ns(&data);
+        nt_write_at(entry->map_fd, &sealed_ns, sizeof sealed_ns,
+                    offsetof(nt_entry_header, trust.seal));
+    }
+}
+
+bool nt_entry_begin_change(nt_entry *entry)
+{
+    if (audit(entry) == 0)
+        return false;
+    /* Without the lock, others take the change for a stranger's, which only costs them checks. */
+    entry->changing = true;
+    nt_filelock_try(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK, NT_SHARED);
+    return true;
+}
+
+void nt_entry_end_change(nt_entry *entry)
+{
+    int saved_errno = errno;
+    seal(entry);
+    nt_filelock_drop(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK);
+    entry->changing = false;
+    errno = saved_errno;
 }
 
 static void close_files(nt_entry *entry)
@@ -239,7 +275,7 @@ static nt_status create(nt_entry *entry, const nt_entry_facts *facts)
         entry->map_fd = nt_store_open(&temporary, O_RDWR | O_CREAT | O_EXCL);
     if (entry->map_fd >= 0 && nt_filelock_wait(entry->map_fd, NT_ZONE_USE, NT_SHARED) &&
         nt_write_at(entry->map_fd, header, sizeof *header, 0)) {
-        nt_entry_seal(entry);
+        seal(entry);
         entry->epoch = header->trust.epoch;
         if (publish(&temporary, &map))
             return NT_OK;

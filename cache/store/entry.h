@@ -6,6 +6,8 @@
 #ifndef NT_CACHE_STORE_ENTRY_H
 #define NT_CACHE_STORE_ENTRY_H
 
+#include <stdatomic.h>
+
 #include "cache/store/format.h"
 #include "cache/store/store.h"
 
@@ -15,9 +17,9 @@ typedef struct nt_entry {
     int map_fd;  /* carries the locks; never mapped, so they end when it is closed */
     int data_fd; /* for reading and mapping blocks that are leased and present */
     bool writable;
-    bool damaged;    /* noticed by a check, for good */
-    unsigned claims; /* this handle's, still open */
-    uint64_t epoch;  /* marks of this epoch can be believed */
+    bool damaged;         /* noticed by a check, for good */
+    atomic_bool changing; /* between nt_entry_begin_change and its end */
+    uint64_t epoch;       /* marks of this epoch can be believed */
     uint64_t blocks;
     nt_entry_header header; /* as it was when opened */
 } nt_entry;
@@ -32,19 +34,25 @@ typedef struct nt_entry_facts {
 
 /* Opens an entry for use. If `writable`, makes it where it is missing or damaged. */
 nt_status nt_entry_open(const nt_store *store, const nt_entry_facts *facts, bool writable,
-                        nt_entry **entry);
+                        nt_entry **out);
 
 /* Opens an entry to look after it, which does not count as a use. NT_ERR_FORMAT if it is damaged.
  */
-nt_status nt_entry_inspect(const nt_store *store, nt_key key, nt_entry **entry);
+nt_status nt_entry_inspect(const nt_store *store, nt_key key, nt_entry **out);
 
 void nt_entry_close(nt_entry *entry);
 
 /* Whether both files are still what was opened. Starts a new epoch if a stranger wrote to them. */
 bool nt_entry_check(nt_entry *entry);
 
-/* Records that the data file's last change was ours. Call it before dropping a claim. */
-void nt_entry_seal(const nt_entry *entry);
+/* Whether the data file has been unlinked but is whole, so that what is mapped of it stays right.
+ */
+bool nt_entry_is_only_deleted(const nt_entry *entry);
+
+/* Around each change to the data file, which is then known to be ours. False, with nothing to end,
+ * if the entry is damaged. One other thread may use these two beside the handle's own. */
+bool nt_entry_begin_change(nt_entry *entry);
+void nt_entry_end_change(nt_entry *entry);
 
 /* The size of a whole data file. */
 uint64_t nt_entry_data_bytes(const nt_entry *entry);

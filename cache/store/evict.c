@@ -58,12 +58,10 @@ static void take(eviction *e, nt_victim *victim, uint64_t goal_bytes)
     span.first = nt_max(span.first, nt_less(span.end, wanted));
 
     uint64_t evicted = nt_span_is_empty(span) ? 0 : nt_blocks_evict(entry, span);
-    if (!entry || victim->standing == NT_LITTER)
-        victim->span = NT_NO_BLOCKS;
-    else if (evicted == nt_span_count(span))
+    if (evicted > 0 && evicted == nt_span_count(span))
         victim->span.end = span.first;
-    else if (evicted > 0) /* the rest is held; which part, the next survey will say */
-        victim->span = NT_NO_BLOCKS;
+    else if (evicted > 0 || !entry || victim->standing == NT_LITTER)
+        victim->span = NT_NO_BLOCKS; /* what is left of it, the next survey will say */
     e->freed_bytes += evicted * NT_BLOCK_BYTES;
 }
 
@@ -76,7 +74,8 @@ static void ask(const eviction *e, const nt_victim *victims, size_t count)
         if (i + 1 < count && victims[i + 1].entry == victims[i].entry)
             continue;
         if (!nt_span_is_empty(hull))
-            nt_ledger_ask(e->ledger, e->survey->entries[victims[i].entry].nonce, hull);
+            nt_ledger_ask(e->ledger, (nt_ask){.nonce = e->survey->entries[victims[i].entry].nonce,
+                                              .span = hull});
         hull = NT_NO_BLOCKS;
     }
 }

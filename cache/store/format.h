@@ -31,7 +31,8 @@ enum {
 
 /* An evictor asks whoever shows these blocks to let go of them. */
 typedef struct nt_ask {
-    uint64_t number; /* the ledger's bell after this ask */
+    uint32_t number; /* the ledger's bell after this ask */
+    uint32_t spoilt; /* 1: the blocks are wrong, so even those that are held must go */
     uint64_t nonce;  /* of the entry */
     nt_span span;
 } nt_ask;
@@ -103,9 +104,10 @@ typedef enum nt_zone {
     NT_ZONE_USE = 1,    /* map, data: shared while open; exclusive to unlink */
     NT_ZONE_LEASE = 2,  /* map: shared while shown; exclusive to punch */
     NT_ZONE_CLAIM = 3,  /* map: shared while being written; exclusive to punch */
-    NT_ZONE_WRITER = 4, /* map: to change the pins; ledger: to add an ask */
+    NT_ZONE_WRITER = 4, /* data: shared during a write; map: to change pins; ledger: to ask */
     NT_ZONE_RESERVE = 5 /* ledger: one slot of 2^44 for a process; its lock's length, less one, is
-                           the bytes that it has reserved */
+                           the bytes that it has reserved. In the upper half of the slots,
+ they are on disk already, in an unlinked file */
 } nt_zone;
 
 #endif

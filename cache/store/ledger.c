@@ -13,7 +13,7 @@
 #include "common/units.h"
 
 #define SLOT_BYTES ((uint64_t)1 << 44)
-#define SLOTS ((uint64_t)1 << 12)
+#define SLOTS ((uint64_t)1 << 11) /* in each half */
 #define NO_SLOT UINT64_MAX
 
 struct nt_ledger {
@@ -78,6 +78,13 @@ void nt_ledger_close(nt_ledger *ledger)
     free(ledger);
 }
 
+void nt_ledger_forget(nt_ledger *ledger, bool inherited)
+{
+    if (ledger && inherited)
+        close(ledger->fd);
+    free(ledger);
+}
+
 bool nt_ledger_is_current(const nt_ledger *ledger)
 {
     struct stat status;
@@ -85,13 +92,20 @@ bool nt_ledger_is_current(const nt_ledger *ledger)
            status.st_size == sizeof(nt_ledger_page);
 }
 
-static bool take_slot(nt_ledger *ledger)
+static bool lock_slot(const nt_ledger *ledger, uint64_t slot, uint64_t bytes)
+{
+    errno = EFBIG;
+    return bytes < SLOT_BYTES - 1 &&
+           nt_filelock_try(ledger->fd, NT_ZONE_RESERVE, nt_span_of(slot * SLOT_BYTES, 1 + bytes),
+                           NT_EXCLUSIVE);
+}
+
+static bool take_slot(nt_ledger *ledger, uint64_t first_slot, uint64_t bytes)
 {
     uint64_t start = nt_random();
     for (uint64_t i = 0; i < SLOTS; i++) {
-        uint64_t slot = (start + i) % SLOTS;
-        if (nt_filelock_try(ledger->fd, NT_ZONE_RESERVE, nt_span_of(slot * SLOT_BYTES, 1),
-                            NT_EXCLUSIVE)) {
+        uint64_t slot = first_slot + (start + i) % SLOTS;
+        if (lock_slot(ledger, slot, bytes)) {
             ledger->slot = slot;
             return true;
         }
@@ -107,21 +121,19 @@ nt_status nt_ledger_reserve(nt_ledger *ledger, uint64_t bytes)
         uint64_t base = ledger->slot * SLOT_BYTES;
         nt_filelock_drop(ledger->fd, NT_ZONE_RESERVE,
                          (nt_span){base + 1 + bytes, base + SLOT_BYTES});
-    } else if (bytes > ledger->reserved_bytes) {
-        errno = EFBIG;
-        if (bytes >= SLOT_BYTES - 1 || (ledger->slot == NO_SLOT && !take_slot(ledger)) ||
-            !nt_filelock_try(ledger->fd, NT_ZONE_RESERVE,
-                             nt_span_of(ledger->slot * SLOT_BYTES, 1 + bytes), NT_EXCLUSIVE))
-            return nt_fail_errno(errno, "cannot reserve %s in the cache", NT_SIZE(bytes));
+    } else if (bytes > ledger->reserved_bytes &&
+               !(ledger->slot == NO_SLOT ? take_slot(ledger, 0, bytes)
+                                         : lock_slot(ledger, ledger->slot, bytes))) {
+        return nt_fail_errno(errno, "cannot reserve %s in the cache", NT_SIZE(bytes));
     }
     ledger->reserved_bytes = bytes;
     return NT_OK;
 }
 
-uint64_t nt_ledger_reserved_by_others(const nt_ledger *ledger)
+static uint64_t add_up_slots(const nt_ledger *ledger, uint64_t first_slot)
 {
     uint64_t total = 0;
-    nt_span rest = {0, SLOTS * SLOT_BYTES};
+    nt_span rest = nt_span_of(first_slot * SLOT_BYTES, SLOTS * SLOT_BYTES);
     while (!nt_span_is_empty(rest)) {
         nt_span free_run = nt_filelock_first_free(ledger->fd, NT_ZONE_RESERVE, rest);
         if (nt_span_is_empty(free_run))
@@ -132,13 +144,26 @@ uint64_t nt_ledger_reserved_by_others(const nt_ledger *ledger)
     return total;
 }
 
-void *nt_ledger_anchor(const nt_ledger *ledger)
+uint64_t nt_ledger_reserved_by_others(const nt_ledger *ledger)
 {
+    return add_up_slots(ledger, 0);
+}
+
+uint64_t nt_ledger_anchored_by_others(const nt_ledger *ledger)
+{
+    return add_up_slots(ledger, SLOTS);
+}
+
+void *nt_ledger_anchor(nt_ledger *ledger)
+{
+    if (!take_slot(ledger, SLOTS, ledger->reserved_bytes))
+        return NULL;
+    nt_filelock_drop(ledger->fd, NT_ZONE_RESERVE, nt_span_of(0, SLOTS * SLOT_BYTES));
     void *page = mmap(NULL, nt_page_bytes(), PROT_NONE, MAP_SHARED, ledger->fd, 0);
     return page == MAP_FAILED ? NULL : page;
 }
 
-void nt_ledger_ask(nt_ledger *ledger, uint64_t nonce, nt_span span)
+void nt_ledger_ask(nt_ledger *ledger, nt_ask ask)
 {
     /* If a stopped process has the lock, go on without: at worst one ask overwrites another. */
     bool locked = nt_filelock_try(ledger->fd, NT_ZONE_WRITER, NT_WHOLE_LOCK, NT_EXCLUSIVE);
@@ -148,7 +173,7 @@ void nt_ledger_ask(nt_ledger *ledger, uint64_t nonce, nt_span span)
     }
     uint32_t bell = 0;
     if (read_bell(ledger, &bell)) {
-        nt_ask ask = {++bell, nonce, span};
+        ask.number = ++bell;
         size_t at = offsetof(nt_ledger_page, asks) + bell % NT_LEDGER_ASKS * sizeof ask;
         if (nt_write_at(ledger->fd, &ask, sizeof ask, at))
             nt_write_at(ledger->fd, &bell, sizeof bell, offsetof(nt_ledger_page, bell));
@@ -158,7 +183,7 @@ void nt_ledger_ask(nt_ledger *ledger, uint64_t nonce, nt_span span)
     nt_ledger_interrupt(ledger);
 }
 
-bool nt_ledger_listen(nt_ledger *ledger, void (*heard)(uint64_t nonce, nt_span span))
+bool nt_ledger_listen(nt_ledger *ledger, void (*heard)(nt_ask ask))
 {
     if (syscall(SYS_futex, &ledger->mapped->bell, FUTEX_WAIT, ledger->heard, NULL) < 0 &&
         errno != EAGAIN && errno != EINTR)
@@ -170,13 +195,13 @@ bool nt_ledger_listen(nt_ledger *ledger, void (*heard)(uint64_t nonce, nt_span s
     for (uint32_t back = 0; back < unheard; back++) {
         const nt_ask *ask = &page.asks[(page.bell - back) % NT_LEDGER_ASKS];
         if (ask->number == page.bell - back)
-            heard(ask->nonce, nt_span_meet(ask->span, NT_ALL_BLOCKS));
+            heard(*ask);
     }
     ledger->heard = page.bell;
     return true;
 }
 
-void nt_ledger_interrupt(const nt_ledger *ledger)
+bool nt_ledger_interrupt(const nt_ledger *ledger)
 {
-    syscall(SYS_futex, &ledger->mapped->bell, FUTEX_WAKE, INT_MAX);
+    return syscall(SYS_futex, &ledger->mapped->bell, FUTEX_WAKE, INT_MAX) >= 0;
 }

@@ -33,7 +33,7 @@ char *nt_names_recall_version(const nt_store *store, const char *name)
         nt_store_check(store) == NT_OK ? recall(store, nt_key_of(name), NT_FILE_NAME) : NULL;
     const char *line_end = note ? strchr(note, '\n') : NULL;
     if (line_end)
-        return memmove(note, line_end + 1, strlen(line_end));
+        return memmove(note, line_end + 1, strlen(line_end + 1) + 1);
     free(note);
     return NULL;
 }

@@ -32,12 +32,13 @@ nt_status nt_space_measure(const nt_store *store, const nt_ledger *ledger, uint6
 {
     /* Reservations before files: bytes that move from one to the other count twice, never not. */
     *space = (nt_space){.reserved_bytes = own_bytes + nt_ledger_reserved_by_others(ledger)};
+    uint64_t unlinked_bytes = nt_ledger_anchored_by_others(ledger);
     struct stat folder;
     struct statvfs disk;
     if (stat(store->entries.text, &folder) < 0 || statvfs(store->entries.text, &disk) < 0)
         return nt_fail_errno(errno, "cannot measure %s", store->entries.text);
     space->metadata_bytes = 2 * sizeof(nt_ledger_page) + nt_disk_bytes(&folder); /* and the root */
-    space->disk_bytes = space->metadata_bytes;
+    space->disk_bytes = space->metadata_bytes + unlinked_bytes;
     space->free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
     nt_status status = nt_store_walk(store, add_file, space);
     space->limit_bytes =

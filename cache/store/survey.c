@@ -16,6 +16,7 @@ typedef struct reading {
     const nt_entry *entry;
     nt_surveyed summary;
     nt_spans pins;
+    nt_spans on_disk;
 } reading;
 
 static bool add_victim(nt_survey *survey, nt_victim victim)
@@ -37,6 +38,8 @@ static bool add_run(reading *r, nt_span run, uint64_t stamp, bool marked)
     r->summary.last_use_us = nt_max(r->summary.last_use_us, stamp & NT_STAMP_TIME);
     if (!marked && !(stamp & NT_STAMP_ON_DISK))
         return true;
+    if (!nt_spans_add(&r->on_disk, run))
+        return false;
     r->summary.disk_blocks += nt_span_count(run);
     r->summary.held_bytes += marked ? nt_span_bytes_in(run, r->entry->header.size) : 0;
     NT_EACH_GAP (unpinned, &r->pins, run) {
@@ -66,6 +69,32 @@ static nt_status add_page(const nt_map_page *page, nt_span span, void *context)
     return NT_OK;
 }
 
+/* Data whose map pages were lost, in a power cut or to a cleaner. What the file system calls data
+ * is taken only for something to punch, never for something to read. */
+static nt_status add_strays(reading *r)
+{
+    int fd = r->entry->data_fd;
+    struct stat data;
+    uint64_t known_bytes = r->on_disk.blocks * NT_BLOCK_BYTES;
+    if (fstat(fd, &data) < 0 ||
+        nt_disk_bytes(&data) < known_bytes + known_bytes / 256 + NT_BLOCK_BYTES)
+        return NT_OK;
+    for (off_t from, to = 0; (from = lseek(fd, to, SEEK_DATA)) >= 0;) {
+        to = lseek(fd, from, SEEK_HOLE);
+        if (to <= from)
+            break;
+        nt_span span = nt_span_meet(nt_span_covering((uint64_t)from, (uint64_t)(to - from)),
+                                    nt_span_of(0, r->entry->blocks));
+        if (nt_span_bytes(span) > nt_disk_bytes(&data) + 2 * NT_BLOCK_BYTES)
+            break; /* it calls everything data */
+        NT_EACH_GAP (stray, &r->on_disk, span) {
+            if (!add_run(r, stray, NT_STAMP_ON_DISK, false))
+                return nt_fail_heap();
+        }
+    }
+    return NT_OK;
+}
+
 nt_status nt_survey_add(nt_survey *survey, const nt_entry *entry)
 {
     nt_surveyed *entries = reallocarray(survey->entries, survey->entry_count + 1, sizeof *entries);
@@ -74,14 +103,17 @@ nt_status nt_survey_add(nt_survey *survey, const nt_entry *entry)
     survey->entries = entries;
 
     size_t victims_before = survey->victim_count;
-    reading r = {
-        survey, entry, {entry->key, entry->header.nonce, .in_use = nt_entry_is_in_use(entry)}, {0}};
+    reading r = {survey, entry,
+                 .summary = {entry->key, entry->header.nonce, .in_use = nt_entry_is_in_use(entry)}};
     nt_status status = nt_pins_read(entry, &r.pins);
     if (status == NT_OK)
         status = nt_blocks_walk(entry, add_page, &r);
+    if (status == NT_OK)
+        status = add_strays(&r);
     NT_EACH_RUN (pin, &r.pins, NT_ALL_BLOCKS)
         r.summary.pinned_bytes += nt_span_bytes_in(pin, entry->header.size);
     nt_spans_clear(&r.pins);
+    nt_spans_clear(&r.on_disk);
     if (status == NT_OK)
         entries[survey->entry_count++] = r.summary;
     else

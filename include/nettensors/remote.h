@@ -9,7 +9,11 @@
  *
  * Where userfaultfd is refused, and for copy-on-write memory everywhere, faults arrive as SIGSEGV.
  * We pass those that are not ours to the handler that was there before. A handler that you install
- * later must do the same, and a thread that touches such memory must not block SIGSEGV. */
+ * later must do the same, and a thread that touches such memory must not block SIGSEGV.
+ *
+ * Touches are served by threads that use malloc, and that stand still during a fork. So a signal
+ * handler that may have interrupted malloc should touch only pinned bytes; and so should a thread
+ * that a pthread_atfork handler waits for, if that was registered before this library was loaded. */
 #ifndef NETTENSORS_REMOTE_H
 #define NETTENSORS_REMOTE_H
 
@@ -28,7 +32,8 @@ NT_API void *nt_alloc_remote(const char *url, uint64_t offset, size_t length);
 
 /* The same, but writable. Writes are private: they reach neither the cache nor another mapping,
  * and the blocks that hold them count against NT_HOST_LIMIT. A system call may write only to
- * bytes that the program has written before. */
+ * bytes that the program has written before. A local file is simply mapped private, and neither
+ * of these applies to it. */
 NT_API void *nt_alloc_remote_cow(const char *url, uint64_t offset, size_t length);
 
 /* Starts fetching a range, and returns at once. A hint: it fetches no more than the cache can
@@ -40,8 +45,9 @@ NT_API nt_status nt_prefetch(const void *ptr, size_t length);
  * nt_fetch, unless a touch can find no other room. */
 NT_API nt_status nt_fetch(const void *ptr, size_t length);
 
-/* As nt_fetch, but the range stays whatever happens, in a forked child too, until nt_unpin of the
- * same range or nt_free. Pins nest. */
+/* As nt_fetch, but the range stays until nt_unpin of the same range or nt_free, unless its bytes in
+ * the cache are destroyed. Pins nest. A forked child has them too: fork fetches again any that the
+ * disk had no room for. */
 NT_API nt_status nt_pin(const void *ptr, size_t length);
 NT_API nt_status nt_unpin(const void *ptr, size_t length);
 

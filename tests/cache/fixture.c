@@ -4,7 +4,6 @@
 #include <ftw.h>
 #include <glob.h>
 #include <grp.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,8 +52,7 @@ int fixture_tear_down(void **state)
     (void)state;
     nt_shutdown();
     nt_test_folder_remove(scratch.text);
-    assert_int_equal(gauge("map.shown_bytes") + gauge("host.bytes"), 0);
-    return 0;
+    return gauge("map.shown_bytes") + gauge("host.bytes") == 0 ? 0 : -1;
 }
 
 void become_nobody(void)
@@ -197,25 +195,10 @@ static nt_test_text children_log(void)
     return nt_test_format("%s/children.log", scratch.text);
 }
 
-/* A child's threads would reuse the stacks, and so the ids, of its parent's, which TSan takes for
- * one thread started twice. A stack that is too small is not reused. */
-static void outgrow_old_stacks(void)
-{
-    pthread_attr_t attributes;
-    size_t bytes = 0;
-    pthread_getattr_default_np(&attributes);
-    pthread_attr_getstacksize(&attributes, &bytes);
-    pthread_attr_setstacksize(&attributes, bytes + BLOCK);
-    pthread_setattr_default_np(&attributes);
-    pthread_attr_destroy(&attributes);
-}
-
 pid_t start_child(void (*body)(void *), void *argument)
 {
     int log = open(children_log().text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    fflush(NULL);
-    outgrow_old_stacks();
-    pid_t child = fork();
+    pid_t child = nt_test_fork();
     if (child != 0) {
         close(log);
         return child;

@@ -1,5 +1,6 @@
 /* What power cuts, cleaners and users do to a cache, and looking after it. */
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -166,6 +167,86 @@ static void damage_under_a_live_mapping_is_noticed_and_a_cut_file_never_regrown(
     }
 }
 
+static void a_strangers_write_is_not_covered_by_a_fetch_in_flight(void **state)
+{
+    (void)state;
+    remote file = map_remote(SIZE, 1);
+    assert_ok(nt_read_ranges(&(nt_range){file.bytes + 33 * BLOCK, 5 * BLOCK, NULL}, 1, NULL, NULL));
+    nt_test_server_set(&origin, "hold=1");
+    assert_ok(nt_prefetch(file.bytes, BLOCK));
+    nt_test_server_await_held(&origin, 1);
+    inflict(PUNCH_DATA);
+    nt_test_server_set(&origin, "hold=0");
+    assert_ok(nt_fetch(file.bytes, BLOCK));
+    nt_free(file.bytes);
+    new_run("");
+    scan(SIZE, 1);
+    assert_int_equal(counted("cache.corrupt_bytes"), 2 * BLOCK);
+}
+
+static void a_pin_outlives_the_folder_and_can_still_be_written_to(void **state)
+{
+    (void)state;
+    remote file = map_remote_cow(SIZE, 1);
+    assert_ok(nt_pin(file.bytes, 2 * BLOCK));
+    inflict(DELETE_FOLDER);
+    nt_test_server_set(&origin, "fault=status&status=404");
+    assert_fails(nt_fetch(file.bytes + 9 * BLOCK, 1), NT_ERR_NOT_FOUND, "404");
+    assert_true(system_call_reads(file, 0, 2 * BLOCK));
+    nt_test_server_set(&origin, "fault=none");
+    file.bytes[0] ^= 1;
+    assert_true(is_right(file, 1, SIZE - 1));
+    nt_free(file.bytes);
+}
+
+static void unlink_data_files(void)
+{
+    glob_t found;
+    glob(NT_TEXT("%s/entries/*.data", cache_dir.text), 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        unlink(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+static void a_file_can_be_opened_while_its_entry_awaits_repair(void **state)
+{
+    (void)state;
+    new_run("NT_LOG=off");
+    remote file = map_remote(SIZE, 1);
+    for (int round = 0; round < 20; round++) {
+        assert_ok(nt_prefetch(file.bytes, SIZE));
+        unlink_data_files();
+        scan(SIZE, 1);
+    }
+    nt_free(file.bytes);
+}
+
+static void cut_the_ledger_and_shut_down(void *unused)
+{
+    (void)unused;
+    scan(SIZE, 1);
+    require(truncate(NT_TEXT("%s/" NT_LEDGER_NAME, cache_dir.text), 0) == 0);
+    nt_shutdown();
+    require(scan(SIZE, 1) == 0);
+}
+
+static void a_ledger_that_was_cut_short_hangs_nothing(void **state)
+{
+    (void)state;
+    assert_child_passes(start_child(cut_the_ledger_and_shut_down, NULL));
+}
+
+static void data_whose_map_pages_were_lost_can_still_be_evicted(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=4MiB");
+    scan(3 * NT_MIB, 1);
+    new_run("");
+    assert_int_equal(truncate(cache_file(".map").text, NT_STORE_PAGE_BYTES), 0);
+    scan(2 * NT_MIB, 2);
+    assert_int_equal(scan(2 * NT_MIB, 2), 0);
+}
+
 static void a_store_of_a_later_format_is_refused_and_left_alone(void **state)
 {
     (void)state;
@@ -217,12 +298,17 @@ static void verify_drops_the_bad_blocks_and_only_those(void **state)
     new_run("");
     inflict(SCRIBBLE_ON_DATA);
     hide_changes();
+    remote file = map_remote(SIZE, 1);
+    assert_ok(nt_pin(file.bytes, SIZE));
     listed l = look_up(SIZE);
     assert_int_equal(l.cached.held_bytes, SIZE);
     ntx_verdict verdict;
     assert_ok(ntx_cache_verify(l.key, NULL, NULL, &verdict));
     assert_true(verdict.good_blocks == 40 && verdict.bad_blocks == 1 && !verdict.whole);
-    assert_int_equal(scan(SIZE, 1), BLOCK);
+    while (counted("fetch.bytes") < SIZE + BLOCK) /* its holder fetches it again, unasked */
+        nt_sleep_ms(1);
+    assert_true(is_all_right(file));
+    nt_free(file.bytes);
     assert_ok(ntx_cache_verify(l.key, NULL, NULL, &verdict));
     assert_true(verdict.whole);
     assert_fails(ntx_cache_verify("../x", NULL, NULL, &verdict), NT_ERR_INVALID, "not the key");
@@ -281,6 +367,11 @@ int main(void)
         CACHE_TEST(after_a_reboot_blocks_are_checked_once_and_not_fetched),
         CACHE_TEST(damage_between_runs_is_noticed_and_repaired),
         CACHE_TEST(damage_under_a_live_mapping_is_noticed_and_a_cut_file_never_regrown),
+        CACHE_TEST(a_strangers_write_is_not_covered_by_a_fetch_in_flight),
+        CACHE_TEST(a_pin_outlives_the_folder_and_can_still_be_written_to),
+        CACHE_TEST(a_file_can_be_opened_while_its_entry_awaits_repair),
+        CACHE_TEST(a_ledger_that_was_cut_short_hangs_nothing),
+        CACHE_TEST(data_whose_map_pages_were_lost_can_still_be_evicted),
         CACHE_TEST(a_store_of_a_later_format_is_refused_and_left_alone),
         CACHE_TEST(verify_drops_the_bad_blocks_and_only_those),
         CACHE_TEST(removing_is_safe_under_a_reader_and_stops_at_its_pin),

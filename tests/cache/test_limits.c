@@ -5,10 +5,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cache/cache.h"
+#include "common/budget.h"
 #include "tests/cache/fixture.h"
 
 /* A walk is not an instant, but this cache has one data file, and that is one stat. */
@@ -242,6 +244,51 @@ static void copies_give_way_to_an_allocation(void **state)
     nt_free(file.bytes);
 }
 
+static void allocations_cannot_take_the_last_place_for_a_touched_block(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=0 NT_HOST_LIMIT=8MiB");
+    remote file = map_remote(4 * BLOCK, 1);
+    uint64_t rest = nt_host_limit_bytes() - nt_host_used_bytes();
+    assert_true(nt_host_take(rest));
+    assert_true(is_all_right(file));
+    nt_host_give(rest);
+    nt_free(file.bytes);
+
+    new_run("NT_HOST_LIMIT=100K");
+    assert_null(nt_alloc_remote(url_of(BLOCK, 1).text, 0, NT_TO_END));
+    assert_fails(nt_last_status(), NT_ERR_NO_MEMORY, "needs 128 KiB to fall back on");
+}
+
+static void a_large_fetch_through_memory_keeps_what_it_waits_for(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=0 NT_HOST_LIMIT=64MiB NT_CONNECTIONS=4");
+    remote file = map_remote(56 * NT_MIB, 1);
+    nt_test_server_set(&origin, "fault=status&times=1"); /* so that the first part lands last */
+    assert_ok(nt_fetch(file.bytes, file.size));
+    assert_int_equal(counted("fetch.bytes"), file.size);
+    nt_free(file.bytes);
+}
+
+static void open_until_refused(void *unused)
+{
+    (void)unused;
+    remote last = {0};
+    require(setrlimit(RLIMIT_NOFILE, &(struct rlimit){300, 300}) == 0);
+    for (char *bytes; (bytes = nt_alloc_remote(url_of(BLOCK, last.seed + 1).text, 0, BLOCK));)
+        last = (remote){bytes, BLOCK, last.seed + 1};
+    require(strstr(nt_last_error(), "raise ulimit -n") && last.seed > 20 && is_all_right(last));
+}
+
+static void too_many_files_are_an_error_from_the_call(void **state)
+{
+    (void)state;
+    if (SANITIZED) /* the pager's descriptors then start above this limit */
+        skip();
+    assert_child_passes(start_child(open_until_refused, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -257,6 +304,9 @@ int main(void)
         CACHE_TEST(a_disk_that_fills_up_is_slow_and_not_fatal),
         CACHE_TEST(a_range_that_fits_nowhere_is_an_error_from_the_call),
         CACHE_TEST(copies_give_way_to_an_allocation),
+        CACHE_TEST(allocations_cannot_take_the_last_place_for_a_touched_block),
+        CACHE_TEST(a_large_fetch_through_memory_keeps_what_it_waits_for),
+        CACHE_TEST(too_many_files_are_an_error_from_the_call),
     };
     return RUN_CACHE_TESTS(tests);
 }

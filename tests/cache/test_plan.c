@@ -143,9 +143,9 @@ static void a_plan_gets_each_missing_byte_once_in_the_fewest_requests(void **sta
             assert_null(memchr(bytes, 1, nt_span_bytes(step.span)));
             memset(bytes, 1, nt_span_bytes(step.span));
         }
-        char wrong = 0;
+        int wrong = 0;
         for (size_t i = 0; i < BYTES; i++)
-            wrong |= (char)(m.held[i] ? m.requested[i] : m.wanted[i] & !m.requested[i]);
+            wrong |= m.held[i] ? m.requested[i] : m.wanted[i] & !m.requested[i];
         assert_false(wrong);
         assert_int_equal(requests, fewest_requests(&m, most_blocks));
         nt_spans_clear(&wanted);
