@@ -6,7 +6,7 @@ add_executable(nt main.c cache_change.c cache_ls.c cache_verify.c cat.c command.
                   ls.c output.c progress.c selection.c stream.c
                   ${PROJECT_SOURCE_DIR}/common/units.c)
 target_include_directories(nt PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(nt PRIVATE nettensors PkgConfig::NT_COMMAND Threads::Threads m)
+target_link_libraries(nt PRIVATE nettensors PkgConfig::NT_COMMAND m)
 add_dependencies(nt nt_modules)
 
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -1,36 +1,23 @@
-/* Readers copy consecutive pieces at once, each into a buffer of its own, and write them in turn.
- * nt_prefetch would be simpler, but it looks no further ahead than the cache has room for, and a
- * small cache then starves the link. */
+/* Keeps a window of requests ahead of what it writes, and holds on to nothing behind. */
 #include "frontends/cli/stream.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cache/admin.h"
 #include "frontends/cli/command.h"
 #include "frontends/cli/output.h"
 #include "frontends/cli/progress.h"
 
-#define PIECE_BYTES (2 * NT_MIB)
+#define LEAST_WINDOW_BYTES (2 * NT_MIB) /* which makes a piece one block */
+#define MOST_WINDOW_BYTES (64 * NT_MIB)
 
 enum {
-    MOST_READERS = 32
+    PIECES_IN_WINDOW = 32
 };
-
-typedef struct stream {
-    const char *data;
-    size_t bytes;
-    atomic_size_t claimed; /* where the next piece that nobody reads yet starts */
-    atomic_bool failed;    /* set under the lock */
-    pthread_mutex_t lock;
-    pthread_cond_t moved;
-    size_t written;   /* under the lock; it is the turn of the piece that starts here */
-    cli_progress bar; /* for the reader whose turn it is */
-} stream;
 
 /* Standard output may be non-blocking, through no choice of ours. */
 static bool write_all(const char *bytes, size_t length)
@@ -49,53 +36,6 @@ static bool write_all(const char *bytes, size_t length)
     return true;
 }
 
-static int has_failed(uint64_t done_bytes, uint64_t total_bytes, void *context)
-{
-    (void)done_bytes;
-    (void)total_bytes;
-    return ((stream *)context)->failed;
-}
-
-static bool await_turn(stream *s, size_t start)
-{
-    pthread_mutex_lock(&s->lock);
-    while (s->written != start && !s->failed)
-        pthread_cond_wait(&s->moved, &s->lock);
-    pthread_mutex_unlock(&s->lock);
-    return !s->failed;
-}
-
-static void take_turn(stream *s, nt_status status, const nt_range *piece)
-{
-    bool done = status == NT_OK && write_all(piece->into, piece->length);
-    if (done) {
-        cli_progress_update(s->written + piece->length, s->bytes, &s->bar);
-    } else {
-        cli_progress_end(&s->bar);
-        (void)(status == NT_OK ? cli_fail_output() : cli_fail_library());
-    }
-    pthread_mutex_lock(&s->lock);
-    s->failed = !done;
-    s->written += piece->length;
-    pthread_cond_broadcast(&s->moved);
-    pthread_mutex_unlock(&s->lock);
-}
-
-static void *read_pieces(void *context)
-{
-    stream *s = context;
-    char *buffer = cli_alloc(PIECE_BYTES, 1);
-    for (size_t start;
-         !s->failed && (start = atomic_fetch_add(&s->claimed, PIECE_BYTES)) < s->bytes;) {
-        nt_range piece = {s->data + start, nt_min(PIECE_BYTES, s->bytes - start), buffer};
-        nt_status status = nt_read_ranges(&piece, 1, has_failed, s);
-        if (await_turn(s, start))
-            take_turn(s, status, &piece);
-    }
-    free(buffer);
-    return NULL;
-}
-
 /* A program at the end of a pipe may print to the same terminal, so a short run shows no bar. */
 static void start_progress(cli_progress *bar)
 {
@@ -105,25 +45,44 @@ static void start_progress(cli_progress *bar)
         cli_progress_start(bar, is_pipe ? 1 : 0);
 }
 
+/* A window that filled the cache would evict its own start before that is written. With no cache,
+ * bytes go through memory, where there is room. */
+static size_t choose_window_bytes(size_t bytes)
+{
+    ntx_cache_usage usage;
+    if (bytes <= LEAST_WINDOW_BYTES || ntx_cache_measure(&usage) != NT_OK || usage.limit_bytes == 0)
+        return MOST_WINDOW_BYTES;
+    return nt_clamp(usage.limit_bytes / 4 * 3, LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES);
+}
+
 int cli_stream(const void *data, size_t bytes, bool quiet)
 {
-    stream s = {.data = data,
-                .bytes = bytes,
-                .lock = PTHREAD_MUTEX_INITIALIZER,
-                .moved = PTHREAD_COND_INITIALIZER};
+    const char *from = data;
+    size_t window_bytes = nt_round_down(choose_window_bytes(bytes), LEAST_WINDOW_BYTES);
+    size_t piece_bytes = window_bytes / PIECES_IN_WINDOW;
+    char *piece = cli_alloc(piece_bytes, 1);
+    cli_progress bar = {0};
     if (!quiet)
-        start_progress(&s.bar);
+        start_progress(&bar);
 
-    /* This thread is a reader too, so a helper that cannot start costs only speed. */
-    pthread_t helpers[MOST_READERS - 1];
-    size_t wanted = nt_min(nt_less(nt_div_up(bytes, PIECE_BYTES), 1), NT_COUNT_OF(helpers));
-    size_t started = 0;
-    while (started < wanted && pthread_create(&helpers[started], NULL, read_pieces, &s) == 0)
-        started++;
-    read_pieces(&s);
-    for (size_t i = 0; i < started; i++)
-        pthread_join(helpers[i], NULL);
+    nt_status status = NT_OK;
+    size_t done = 0;
+    for (size_t asked = 0; done < bytes;) {
+        size_t window_end = nt_min(done + window_bytes, bytes);
+        (void)nt_prefetch(from + asked, window_end - asked);
+        asked = window_end;
+        nt_range range = {from + done, nt_min(piece_bytes, bytes - done), piece};
+        status = nt_read_ranges(&range, 1, NULL, NULL);
+        if (status != NT_OK || !write_all(piece, range.length))
+            break;
+        done += range.length;
+        cli_progress_update(done, bytes, &bar);
+    }
+    cli_progress_end(&bar);
 
-    cli_progress_end(&s.bar);
-    return s.failed ? CLI_FAILED : CLI_OK;
+    int exit_status = CLI_OK;
+    if (done < bytes)
+        exit_status = status == NT_OK ? cli_fail_output() : cli_fail_library();
+    free(piece);
+    return exit_status;
 }

@@ -1,4 +1,4 @@
-/* Writes remote memory to standard output, at the speed of the link, whatever the cache can hold.
+/* Writes remote memory to standard output, though it be larger than the cache.
  */
 #ifndef NT_FRONTENDS_CLI_STREAM_H
 #define NT_FRONTENDS_CLI_STREAM_H

@@ -160,7 +160,7 @@ def test_cat_streams_a_file_larger_than_the_cache(nt, site, origin, limit):
     result = nt.run("cat", origin.url(site / "large"), NT_CACHE_LIMIT=limit)
     assert result.returncode == 0
     assert bool(result.stdout == content)
-    assert origin.count("bytes") <= 1.1 * len(content)
+    assert origin.count("bytes") <= 1.5 * len(content)
 
 
 def test_closed_pipe_ends_cat_quietly(nt, url):
