@@ -7,6 +7,7 @@
 
 #include "cache/fetch/fetcher.h"
 #include "cache/mapping/hold.h"
+#include "cache/mapping/touch.h"
 #include "cache/regions.h"
 #include "cache/service.h"
 #include "common/text.h"
@@ -66,6 +67,9 @@ static void on_hold(nt_message *message)
     if (status == NT_OK &&
         !nt_spans_add(&blocks, blocks_of(mapping, range->name.ptr, range->name.length)))
         status = nt_fail_heap();
+    if (status == NT_OK && range->name.kind == NT_HOLD_FETCHED)
+        nt_touch_by_call(mapping, nt_mapping_offset(mapping, range->name.ptr),
+                         nt_spans_hull(&blocks, NT_ALL_BLOCKS));
     if (status == NT_OK)
         nt_hold_begin(mapping, range->name, &blocks, &range->call);
     else

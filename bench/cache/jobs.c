@@ -65,6 +65,12 @@ void sum_remote(task t, outcome *out)
     out->sum = add_up(map(t), t.size);
 }
 
+void write_local(task t, outcome *out)
+{
+    (void)out;
+    nt_test_write_pattern(NT_TEXT("%s/local", scratch.text), t.seed, t.size);
+}
+
 void sum_local(task t, outcome *out)
 {
     int fd = open(NT_TEXT("%s/local", scratch.text), O_RDONLY);

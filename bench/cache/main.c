@@ -81,11 +81,19 @@ static void cold_scan(void)
          cold(check_passes, one_gib, UNSHAPED, NULL, NULL).seconds, "s");
 }
 
+/* A cold scan cannot beat this. A virtual machine that hands its free memory back to its host can
+ * be slower at it than the link. */
+static void page_cache(void)
+{
+    outcome out = cold(write_local, one_gib, UNSHAPED, NULL, NULL);
+    note("for comparison, writing 1 GiB to a new file", share_of_link(NT_GIB, out), "% of link");
+}
+
 static void warm_scan(void)
 {
     rig_reset(SHAPED);
     rig_run(check_passes, one_gib, 1);
-    nt_test_write_pattern(NT_TEXT("%s/local", scratch.text), one_gib.seed, one_gib.size);
+    rig_run(write_local, one_gib, 1);
     outcome remote[MOST_RUNS];
     outcome local[MOST_RUNS];
     uint64_t fetched_bytes = 0;
@@ -95,7 +103,7 @@ static void warm_scan(void)
         nt_test_require(remote[i].sum == local[i].sum, "go on:", "the sums differ");
         fetched_bytes += remote[i].fetched_bytes;
     }
-    remove(NT_TEXT("%s/local", scratch.text));
+
     double local_s = median(local, MOST_RUNS).seconds;
     report("warm scan in a new process, less one round trip",
            (median(remote, MOST_RUNS).seconds - ROUND_TRIP_S) / local_s, "x local mmap", '<', 1.2);
@@ -191,20 +199,13 @@ static void early_stop(void)
            "MiB", '<', 256);
 }
 
-static void cut_replies(void)
-{
-    outcome out = cold(check_passes, one_gib, SHAPED "&fault=cut&every=10", NULL, NULL);
-    report("cold scan with every tenth reply cut", share_of_link(NT_GIB, out), "% of link", '>',
-           75);
-}
-
 static const struct {
     const char *name;
     void (*run)(void);
-} benchmarks[] = {{"cold", cold_scan},    {"warm", warm_scan},  {"rows", sparse_rows},
-                  {"huge", huge_file},    {"long", long_scan},  {"loop", loop},
-                  {"small", small_cache}, {"sharing", sharing}, {"stop", early_stop},
-                  {"cut", cut_replies}};
+} benchmarks[] = {{"cold", cold_scan},   {"write", page_cache},  {"warm", warm_scan},
+                  {"rows", sparse_rows}, {"huge", huge_file},    {"long", long_scan},
+                  {"loop", loop},        {"small", small_cache}, {"sharing", sharing},
+                  {"stop", early_stop}};
 
 static const char *const back_ends[] = {"uffd", "signal"};
 

@@ -47,6 +47,7 @@ void rig_stop(void)
 void rig_reset(const char *settings)
 {
     nt_test_folder_remove(cache_dir.text);
+    remove(NT_TEXT("%s/local", scratch.text));
     unsetenv("NT_CACHE_LIMIT");
     unsetenv("NT_HOST_LIMIT");
     unsetenv("NT_PROFILE_DIR");

@@ -85,12 +85,14 @@ static void on_reply(nt_message *message)
     room.taken_ms = nt_now_ms();
     nt_stats_set(NT_STAT_CACHE_DISK_BYTES, space->disk_bytes);
     if (order->needed_bytes > 0 && room.credit_bytes < nt_room_cost(nt_span_of(0, 1))) {
-        nt_error_set(
-            NT_ERR_NO_SPACE,
-            "the cache in %s has no room for %s more, and nothing to evict: it holds %s of "
-            "the %s that NT_CACHE_LIMIT allows, and its disk has %s free",
-            room.store->root.text, NT_SIZE(order->needed_bytes), NT_SIZE(space->disk_bytes),
-            NT_SIZE(space->limit_bytes), NT_SIZE(space->free_bytes));
+        uint64_t coming_bytes = nt_less(space->reserved_bytes, order->wanted_bytes);
+        nt_error_set(NT_ERR_NO_SPACE,
+                     "the cache in %s has no room for %s more, and nothing to evict: it holds %s, "
+                     "with %s on "
+                     "the way, of the %s that NT_CACHE_LIMIT allows, and its disk has %s free",
+                     room.store->root.text, NT_SIZE(order->needed_bytes),
+                     NT_SIZE(space->disk_bytes), NT_SIZE(coming_bytes), NT_SIZE(space->limit_bytes),
+                     NT_SIZE(space->free_bytes));
         refuse(order->urgent, FULL_MS);
     }
 }

@@ -32,24 +32,33 @@ typedef struct touch {
 
 static nt_list waiting = {&waiting, &waiting};
 
-static void advise(touch *t)
+/* Also sets the read-ahead going. */
+static nt_advice advise(nt_mapping *mapping, uint64_t offset)
 {
     static const nt_stat_id held_back[] = {[NT_AT_BOUNDARY] = NT_STAT_AHEAD_HELD_BOUNDARY,
                                            [NT_AT_RATIO] = NT_STAT_AHEAD_HELD_RATIO,
                                            [NT_AT_WINDOW] = NT_STAT_AHEAD_HELD_WINDOW};
-    nt_file *file = t->mapping->file;
-    uint64_t window = nt_fetcher_window_blocks(file);
-    nt_ahead_limits limits = {.reach = t->mapping->blocks,
-                              .window_blocks = window,
+    nt_file *file = mapping->file;
+    nt_ahead_limits limits = {.reach = mapping->blocks,
+                              .window_blocks = nt_fetcher_window_blocks(file),
                               .cluster_blocks = nt_exposure_cluster_blocks(file),
                               .least = nt_option(NT_OPT_AHEAD_LEAST)->ratio,
                               .most = nt_option(NT_OPT_AHEAD_MOST)->ratio};
-    t->advice = nt_readahead_touch(
-        &file->readahead, nt_mapping_offset(t->mapping, t->fault.address), nt_now_ms(), &limits);
-    if (t->advice.restraint != NT_UNRESTRAINED)
-        nt_stats_add(held_back[t->advice.restraint], 1);
-    NT_EACH_SPAN_BY (nt_mapping_first_absent, absent, t->mapping, t->advice.fresh)
+    nt_advice advice = nt_readahead_touch(&file->readahead, offset, nt_now_ms(), &limits);
+    if (advice.restraint != NT_UNRESTRAINED)
+        nt_stats_add(held_back[advice.restraint], 1);
+    NT_EACH_SPAN_BY (nt_mapping_first_absent, absent, mapping, advice.fresh)
         nt_fetcher_want(file, absent, NT_AHEAD);
+    return advice;
+}
+
+void nt_touch_by_call(nt_mapping *mapping, uint64_t offset, nt_span blocks)
+{
+    nt_span absent = nt_mapping_first_absent(mapping, blocks);
+    if (nt_span_is_empty(absent))
+        return;
+    nt_advice advice = advise(mapping, nt_max(offset, absent.first * NT_BLOCK_BYTES));
+    nt_readahead_shown(&mapping->file->readahead, &advice, blocks, nt_now_ms());
 }
 
 /* Leaves `block` shown, or on its way. */
@@ -142,7 +151,7 @@ void nt_touch_begin(nt_fault fault)
     t.needed = fault.write ? nt_exposure_blocks_to_dirty(mapping, t.block) : nt_span_of(t.block, 1);
     t.advice = (nt_advice){.demand = nt_span_of(t.block, 1), .show = nt_span_of(t.block, 1)};
     if (!nt_span_is_empty(nt_mapping_first_absent(mapping, t.advice.demand)))
-        advise(&t);
+        t.advice = advise(mapping, nt_mapping_offset(mapping, fault.address));
     if (try_to_finish(&t))
         return;
 

@@ -7,6 +7,9 @@
 
 void nt_touch_begin(nt_fault fault);
 
+/* A call is about to wait for `blocks`, from `offset` on. Read-ahead takes that for a touch. */
+void nt_touch_by_call(nt_mapping *mapping, uint64_t offset, nt_span blocks);
+
 /* Call it each turn. */
 void nt_touches_poll(void);
 

@@ -42,10 +42,11 @@ NT_API void *nt_alloc_remote_cow(const char *url, uint64_t offset, size_t length
 NT_API nt_status nt_prefetch(const void *ptr, size_t length);
 
 /* Waits until a range is there, for system calls too. It stays at least until this thread's next
- * nt_fetch, unless a touch can find no other room. */
+ * nt_fetch, unless a touch can find no other room. Calls that follow on from each other are read
+ * ahead of, as touches are. */
 NT_API nt_status nt_fetch(const void *ptr, size_t length);
 
-/* As nt_fetch, but the range stays until nt_unpin of the same range or nt_free, unless its bytes in
+/* As nt_fetch, but with no read-ahead, and the range stays until nt_unpin of the same range or nt_free, unless its bytes in
  * the cache are destroyed. Pins nest. A forked child has them too: fork fetches again any that the
  * disk had no room for. */
 NT_API nt_status nt_pin(const void *ptr, size_t length);

@@ -230,7 +230,7 @@ void assert_children_said(const char *words, unsigned times)
     unsigned found = 0;
     for (const char *at = strstr(log, words); at; at = strstr(at + 1, words))
         found++;
-    if (found != times)
+    if (times == AT_LEAST_ONCE ? found == 0 : found != times)
         fail_msg("expected \"%s\" %u times, but the children said:\n%s", words, times, log);
     free(log);
 }

@@ -69,6 +69,7 @@ pid_t start_child(void (*body)(void *), void *argument);
 int run_child(void (*body)(void *), void *argument);
 void assert_child_passes(pid_t child);
 void assert_children_said(const char *words, unsigned times);
+#define AT_LEAST_ONCE (~0U)
 
 _Noreturn void fail_in_child(const char *what, int line);
 #define require(condition) ((condition) ? (void)0 : fail_in_child(#condition, __LINE__))

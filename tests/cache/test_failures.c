@@ -84,8 +84,9 @@ static void without_holes_whole_files_are_evicted_and_the_limit_holds(void **sta
         nt_test_folder_remove(cache_dir.text);
         new_run(NT_TEXT("NT_CACHE_DIR=%s/%d", cache_dir.text, kind));
         assert_child_passes(start_child(scan_several_files, &kind));
+        assert_children_said(NT_TEXT("%s/%d cannot punch holes", cache_dir.text, kind),
+                             AT_LEAST_ONCE);
     }
-    assert_children_said("cannot punch holes", 2);
 }
 
 static void scan_twice(void *kind)
@@ -100,9 +101,9 @@ static void where_locks_cannot_be_trusted_nothing_is_shared(void **state)
 {
     (void)state;
     assert_child_passes(start_child(scan_twice, &(file_system){IGNORES_LOCKS}));
-    assert_children_said("have no effect", 1);
+    assert_children_said("have no effect", 2);
     assert_child_passes(start_child(scan_twice, &(file_system){IS_NFS}));
-    assert_children_said("is on NFS, whose locks cannot be trusted", 1);
+    assert_children_said("is on NFS, whose locks cannot be trusted", 2);
 }
 
 int main(void)

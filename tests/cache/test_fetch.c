@@ -111,6 +111,21 @@ static void a_scan_is_fetched_in_large_parallel_parts(void **state)
     assert_int_equal(nt_test_server_counters(&origin).bytes, 128 * NT_MIB);
 }
 
+static void fetches_that_follow_on_are_read_ahead_of(void **state)
+{
+    (void)state;
+    remote file = map_remote(NT_GIB, 1);
+    assert_ok(nt_fetch(file.bytes + 1000, 300000));
+    assert_ok(nt_fetch(file.bytes + 500 * NT_MIB, 300000));
+    assert_int_equal(counted("ahead.bytes"), 0);
+    for (uint64_t offset = 301000; offset < 3000000; offset += 300000) {
+        assert_ok(nt_fetch(file.bytes + offset, 300000));
+        assert_true(system_call_reads(file, offset, 300000));
+    }
+    assert_true(counted("ahead.bytes") > 3000000);
+    nt_free(file.bytes);
+}
+
 static void read_ahead_stops_when_the_reader_does(void **state)
 {
     (void)state;
@@ -349,6 +364,7 @@ int main(void)
         CACHE_TEST(a_callback_can_end_a_batch_that_is_waiting),
         CACHE_TEST(prefetched_rows_travel_together_and_are_requested_once),
         CACHE_TEST(a_scan_is_fetched_in_large_parallel_parts),
+        CACHE_TEST(fetches_that_follow_on_are_read_ahead_of),
         CACHE_TEST(read_ahead_stops_when_the_reader_does),
         CACHE_TEST(read_ahead_stops_at_the_end_of_a_tensor),
         CACHE_TEST(a_most_ratio_of_one_fetches_nothing_ahead),

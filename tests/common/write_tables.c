@@ -11,8 +11,10 @@
 
 static const char options_head[] =
     "# Options\n\n"
-    "Each is an environment variable, and a name for `nt_config_set`, which wins. They are read once,\n"
-    "by `nt_init` or by the first call that needs them. An empty variable counts as unset. A bad value\n"
+    "Each is an environment variable, and a name for `nt_config_set`, which wins. They are read "
+    "once,\n"
+    "by `nt_init` or by the first call that needs them. An empty variable counts as unset. A bad "
+    "value\n"
     "is an error that names it, and a name that is nearly one of these gets a warning.\n\n"
     "| Kind | Reads |\n"
     "|---|---|\n"
@@ -20,25 +22,27 @@ static const char options_head[] =
     "| size | bytes, or a share such as `80%` |\n"
     "| time | `60` (seconds), `250ms`, `5m`, `2h`, `7d` |\n"
     "| flag | `on`, `1`, `yes`, `true`, and their opposites |\n\n"
-    "This page is made from `common/tables/options.def`. [origins.md](origins.md) has the variables of\n"
+    "This page is made from `common/tables/options.def`. [origins.md](origins.md) has the "
+    "variables of\n"
     "the Hub, S3, proxies and certificates.\n\n"
     "| Option | Takes | Default | Meaning |\n"
     "|---|---|---|---|\n";
 
-static const char statistics_head[] =
-    "# Statistics\n\n"
-    "`nt_stat(name, &value)` reads one, and `NT_STATS=path` gets them all as JSON at exit. They are of\n"
-    "one process, and a forked child starts with its parent's. A counter only grows. A gauge also has\n"
-    "its highest value, under its name plus `.peak`.\n\n"
-    "This page is made from `common/tables/stats.def`.\n\n"
-    "| Name | Kind | Meaning |\n"
-    "|---|---|---|\n";
+static const char statistics_head[] = "# Statistics\n\n"
+                                      "`nt_stat(name, &value)` reads one, and `NT_STATS=path` gets "
+                                      "them all as JSON at exit. They are of\n"
+                                      "one process, and a forked child starts with its parent's. A "
+                                      "counter only grows. A gauge also has\n"
+                                      "its highest value, under its name plus `.peak`.\n\n"
+                                      "This page is made from `common/tables/stats.def`.\n\n"
+                                      "| Name | Kind | Meaning |\n"
+                                      "|---|---|---|\n";
 
 static void print_options(void)
 {
     static const char *const kinds[] = {
-        [NT_KIND_TEXT] = "text",     [NT_KIND_SIZE] = "size", [NT_KIND_BYTES] = "bytes",
-        [NT_KIND_COUNT] = "count",   [NT_KIND_FLAG] = "flag", [NT_KIND_CHOICE] = "",
+        [NT_KIND_TEXT] = "text",     [NT_KIND_SIZE] = "size",   [NT_KIND_BYTES] = "bytes",
+        [NT_KIND_COUNT] = "count",   [NT_KIND_FLAG] = "flag",   [NT_KIND_CHOICE] = "",
         [NT_KIND_DURATION] = "time", [NT_KIND_RATIO] = "number"};
     fputs(options_head, stdout);
     for (size_t id = 0; id < NT_OPTION_COUNT; id++) {
