@@ -63,12 +63,12 @@ static nt_status map_all(nt_file *files, size_t count)
 }
 
 /* GGUF's parser knows only a lower bound. Growing by three quarters reaches 10 MB in seven rounds
- * at worst, and never fetches twice the bytes of a header of 1 MiB or more. */
+ * at worst, and never fetches twice the bytes of a header of 2 MiB or more. */
 static size_t next_target(const reading *r)
 {
     uint64_t wanted = r->file->header.wanted_bytes;
     if (r->file->header.format == NT_FORMAT_GGUF)
-        wanted = nt_max(wanted + wanted / 4, r->length + r->length / 4 * 3 + 192 * NT_KIB);
+        wanted = nt_max(wanted + wanted / 4, r->length + r->length / 4 * 3 + 256 * NT_KIB);
     return nt_min(nt_round_up(wanted, FIRST_READ_BYTES), r->file->bytes);
 }
 
@@ -84,6 +84,7 @@ static nt_status parse(nt_files *files, reading *r)
         nt_header_free(&file->header);
         return NT_OK;
     }
+    file->read_bytes = r->length;
     free(r->bytes);
     *r = (reading){0};
     files->tensor_count += file->header.tensor_count;

@@ -9,6 +9,7 @@ typedef struct nt_file {
     char *name; /* within the model's folder */
     void *address;
     size_t bytes;
+    size_t read_bytes; /* how much of its start it takes to open it */
     nt_header header;
 } nt_file;
 

@@ -18,13 +18,15 @@ nt_status ntx_model_open_any(const char *url, nt_model **model)
     return nt_model_open_any(url, model);
 }
 
-bool ntx_model_file(const nt_model *model, size_t index, nt_range *whole)
+size_t ntx_model_file_count(const nt_model *model)
 {
-    if (index >= model->files.count)
-        return false;
+    return model->files.count;
+}
+
+nt_range ntx_model_file(const nt_model *model, size_t index, bool whole)
+{
     const nt_file *file = &model->files.all[index];
-    *whole = (nt_range){.ptr = file->address, .length = file->bytes};
-    return true;
+    return (nt_range){.ptr = file->address, .length = whole ? file->bytes : file->read_bytes};
 }
 
 nt_status ntx_fill(const nt_range *ranges, size_t count, bool keep, nt_progress_fn progress,

@@ -13,8 +13,9 @@ NT_API nt_status ntx_map_file(const char *url, void **address, size_t *bytes);
 /* See nt_model_open_any. */
 NT_API nt_status ntx_model_open_any(const char *url, nt_model **model);
 
-/* Sets `whole` to one of the model's files, its index included. False past the last. */
-NT_API bool ntx_model_file(const nt_model *model, size_t index, nt_range *whole);
+/* The model's files, its index included: each whole, or only as much as opening it reads. */
+NT_API size_t ntx_model_file_count(const nt_model *model);
+NT_API nt_range ntx_model_file(const nt_model *model, size_t index, bool whole);
 
 /* See nt_cache_fill. */
 NT_API nt_status ntx_fill(const nt_range *ranges, size_t count, bool keep, nt_progress_fn progress,

@@ -13,61 +13,60 @@ enum {
     QUIET
 };
 
-/* `noun` is what each range is. */
-static int fill(const cli_call *call, const nt_range *ranges, size_t count, const char *noun)
+static int fill(const cli_call *call, const nt_range *ranges, size_t count)
 {
     cli_progress bar = {0};
     if (!call->options[QUIET])
         cli_progress_start(&bar, 0);
     nt_status status = ntx_fill(ranges, count, call->options[PIN], cli_progress_update, &bar);
     cli_progress_end(&bar);
-    uint64_t fetched = 0;
-    if (status != NT_OK || nt_stat("fetch.bytes", &fetched) != NT_OK)
-        return cli_fail_library();
+    return status == NT_OK ? CLI_OK : cli_fail_library();
+}
 
+/* `noun` is what each range is. */
+static int summarise(const cli_call *call, const nt_range *ranges, size_t count, const char *noun)
+{
+    uint64_t fetched = 0;
+    if (nt_stat("fetch.bytes", &fetched) != NT_OK)
+        return cli_fail_library();
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ranges[i].length;
-    if (!call->options[QUIET])
-        printf("%zu %s%s, %s, %s; fetched %s\n", count, noun, cli_plural(count), NT_SIZE(bytes),
-               call->options[PIN] ? "pinned" : "ready", NT_SIZE(fetched));
+    printf("%zu %s%s, %s, %s; fetched %s\n", count, noun, cli_plural(count), NT_SIZE(bytes),
+           call->options[PIN] ? "pinned" : "ready", NT_SIZE(fetched));
     return CLI_OK;
 }
 
-static int fetch_files(const cli_call *call, const nt_model *model)
+/* With nothing selected, takes the files whole. Otherwise it takes their headers too, without
+ * which the tensors could not be found offline. */
+static int fetch(const cli_call *call, const nt_model *model, const cli_selection *selection)
 {
-    size_t count = 0;
-    for (nt_range whole; ntx_model_file(model, count, &whole);)
-        count++;
-    nt_range *ranges = cli_alloc(count, sizeof *ranges);
-    for (size_t i = 0; i < count; i++)
-        ntx_model_file(model, i, &ranges[i]);
-    int status = fill(call, ranges, count, "file");
-    free(ranges);
-    return status;
-}
+    size_t files = ntx_model_file_count(model);
+    size_t tensors = selection->count;
+    nt_range *ranges = cli_alloc(tensors + files, sizeof *ranges);
+    for (size_t i = 0; i < tensors; i++)
+        ranges[i] = (nt_range){selection->tensors[i]->data, selection->tensors[i]->bytes, NULL};
+    for (size_t i = 0; i < files; i++)
+        ranges[tensors + i] = ntx_model_file(model, i, tensors == 0);
 
-static int fetch_tensors(const cli_call *call, const nt_model *model)
-{
-    cli_selection selection;
-    int status = cli_select(model, call->arguments + 1, call->count - 1, &selection);
-    nt_range *ranges = cli_alloc(selection.count, sizeof *ranges);
-    for (size_t i = 0; i < selection.count; i++)
-        ranges[i] = (nt_range){selection.tensors[i]->data, selection.tensors[i]->bytes, NULL};
-    if (status == CLI_OK)
-        status = fill(call, ranges, selection.count, "tensor");
+    int status = fill(call, ranges, tensors + files);
+    if (status == CLI_OK && !call->options[QUIET])
+        status = summarise(call, ranges, tensors ? tensors : files, tensors ? "tensor" : "file");
     free(ranges);
-    free(selection.tensors);
     return status;
 }
 
 static int run(const cli_call *call)
 {
-    bool whole = call->count == 1;
+    size_t patterns = call->count - 1;
     nt_model *model = NULL;
-    if ((whole ? ntx_model_open_any : nt_model_open)(call->arguments[0], &model) != NT_OK)
+    if ((patterns ? nt_model_open : ntx_model_open_any)(call->arguments[0], &model) != NT_OK)
         return cli_fail_library();
-    int status = whole ? fetch_files(call, model) : fetch_tensors(call, model);
+    cli_selection selection = {0};
+    int status = patterns ? cli_select(model, call->arguments + 1, patterns, &selection) : CLI_OK;
+    if (status == CLI_OK)
+        status = fetch(call, model, &selection);
+    free(selection.tensors);
     nt_model_close(model);
     return status;
 }

@@ -119,15 +119,15 @@ def test_pinned_files_survive_until_unpinned(nt, urls):
     assert figures(nt, "held_bytes") == {urls[2]: SIZE}
 
 
-def test_fetch_pins_single_tensors(nt, site, origin):
+def test_fetch_pins_single_tensors_and_their_header(nt, site, origin):
     tensors = {name: np.ones(SIZE, np.uint8) for name in "ab"}
     safetensors.numpy.save_file(tensors, site / "m")
     url = origin.url(site / "m")
     nt("fetch", url)
-    nt("fetch", "--pin", url, "a")
+    nt("fetch", "--pin", url, "b")
     nt("cache", "prune", "--keep", "0")
     assert SIZE <= figures(nt, "held_bytes")[url] < 2 * SIZE
-    assert bool(nt("cat", url, "a", NT_OFFLINE="1") == tensors["a"].tobytes())
+    assert bool(nt("cat", url, "b", NT_OFFLINE="1") == tensors["b"].tobytes())
 
 
 def test_reader_gets_right_bytes_while_its_entry_is_removed(nt, site, origin):

@@ -252,7 +252,7 @@ def test_ctrl_c_ends_a_stalled_fetch_and_spoils_nothing(nt, origin, url, path):
         wait_until(lambda: origin.count("faults"))
         shown = read(until=b"% [")
         process.send_signal(signal.SIGINT)
-        assert (shown + read()).endswith((b"\x1b[K", b"\x1b[K\r"))
+        assert (shown + read()).endswith(b"\r\x1b[K")
         assert process.wait(DEADLINE_S) == -signal.SIGINT
     origin.set("fault=none")
     assert nt("cat", url) == path.read_bytes()

@@ -53,7 +53,9 @@ def test_program_builds_with_pkg_config(nt, site, library, url, language, standa
     env = os.environ | {"PKG_CONFIG_PATH": str(library.parent / "pkgconfig")}
     found = shlex.split(run("pkg-config", "--cflags", "--libs", "nettensors", env=env))
     compiler = os.environ.get("CC", "cc")
-    require_program("c++")
+    if language == "c++":
+        require_program("c++")
+        found.append("-lstdc++")
     source = ["-x", language, f"-std={standard}", OUTSIDE / "user.c"]
     run(compiler, *FLAGS, *source, *found, "-o", site / "user")
     env = nt.env | {"LD_LIBRARY_PATH": str(library.parent)}
