@@ -12,6 +12,8 @@
 #include "cache/service.h"
 #include "common/text.h"
 
+#define PRIVATE_STEP_BYTES NT_MIB
+
 typedef struct range_call {
     nt_call call;
     nt_hold_name name; /* its range is the call's */
@@ -106,6 +108,43 @@ nt_status nt_cache_pin(const void *ptr, size_t length)
 nt_status nt_cache_unpin(const void *ptr, size_t length)
 {
     return call_on_range(on_unpin, NT_HOLD_PINNED, ptr, length);
+}
+
+typedef struct private_call {
+    range_call range;
+    bool done; /* false if a block went from under its hold */
+} private_call;
+
+/* Ends the hold that has brought the range in. */
+static void on_make_private(nt_message *message)
+{
+    private_call *step = NT_CONTAINER_OF(message, private_call, range.call.message);
+    nt_hold_name name = step->range.name;
+    nt_mapping *mapping = NULL;
+    nt_status status = nt_mapping_require(name.ptr, &mapping);
+    nt_span span = status == NT_OK ? blocks_of(mapping, name.ptr, name.length) : NT_NO_BLOCKS;
+    step->done = true;
+    for (uint64_t block = span.first; status == NT_OK && block < span.end; block++) {
+        if (nt_spans_has(&mapping->viewer.shown, block))
+            status = nt_mapping_dirty(mapping, block);
+        step->done &= nt_spans_has(&mapping->dirty, block);
+    }
+    nt_hold_release(name);
+    nt_call_answer(&step->range.call, status);
+}
+
+nt_status nt_cache_make_private(void *ptr, size_t length)
+{
+    nt_status status = is_lazy(ptr, length) ? nt_cache_prefetch(ptr, length) : NT_OK;
+    for (size_t done = 0; status == NT_OK && is_lazy(ptr, length - done);) {
+        size_t bytes = nt_min(length - done, PRIVATE_STEP_BYTES);
+        private_call step = {.range.name = {NT_HOLD_READING, gettid(), (char *)ptr + done, bytes}};
+        status = nt_call_make(&step.range.call, on_hold);
+        if (status == NT_OK)
+            status = nt_call_make(&step.range.call, on_make_private);
+        done += step.done ? bytes : 0;
+    }
+    return status;
 }
 
 typedef struct boundaries_call {

@@ -35,6 +35,10 @@ nt_status nt_cache_unpin(const void *ptr, size_t length);
 nt_status nt_cache_read(const nt_range *ranges, size_t count, nt_progress_fn progress,
                         void *context);
 
+/* Makes a range of a copy-on-write mapping dirty, as a write to it would, so that writing to it
+ * later cannot fail. */
+nt_status nt_cache_make_private(void *ptr, size_t length);
+
 /* As nt_cache_read, but to have the ranges on disk for later: anything older gives way, and it
  * fails with NT_ERR_NO_SPACE if they cannot all be kept. With `keep`, they are also pinned there,
  * for every process, until the entry is unpinned. */

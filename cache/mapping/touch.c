@@ -16,6 +16,8 @@
 #include "common/stats.h"
 
 enum {
+    RECLAIM_MS = 1000, /* for the GC threads to give back memory that the pager cannot */
+    RECLAIM_POLL_MS = 10,
     POISON_MS = 1000 /* long enough for the toucher to run into it */
 };
 
@@ -28,6 +30,7 @@ typedef struct touch {
     nt_advice advice;
     nt_patience patience;
     uint64_t began_ns;
+    uint64_t refused_ms; /* since when a write has had no memory; 0 if it has */
 } touch;
 
 static nt_list waiting = {&waiting, &waiting};
@@ -81,6 +84,16 @@ static nt_status show(touch *t, uint64_t block)
                             t->advice.window);
 }
 
+static nt_status wait_for_memory(touch *t)
+{
+    uint64_t now_ms = nt_now_ms();
+    t->refused_ms = t->refused_ms ? t->refused_ms : now_ms;
+    if (nt_failure() != NT_ERR_NO_MEMORY || now_ms - t->refused_ms > RECLAIM_MS)
+        return nt_failure();
+    nt_inbox_alarm(now_ms + RECLAIM_POLL_MS);
+    return NT_OK;
+}
+
 /* Does what can be done now, and leaves in `needed` what cannot. */
 static nt_status serve(touch *t)
 {
@@ -94,7 +107,8 @@ static nt_status serve(touch *t)
         if (status != NT_OK || !nt_spans_has(shown, block))
             return status;
         if (t->fault.write && nt_mapping_dirty(mapping, block) != NT_OK)
-            return nt_failure();
+            return wait_for_memory(t);
+        t->refused_ms = 0;
     }
     return NT_OK;
 }

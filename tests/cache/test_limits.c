@@ -271,6 +271,21 @@ static void a_large_fetch_through_memory_keeps_what_it_waits_for(void **state)
     nt_free(file.bytes);
 }
 
+static void making_a_range_private_fails_where_a_write_would_crash(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=2MiB NT_HOST_LIMIT=8MiB NT_LOG=off");
+    remote file = map_remote_cow(16 * NT_MIB, 1);
+    assert_ok(nt_cache_make_private(file.bytes + 5, 3 * NT_MIB));
+    assert_int_equal(gauge("map.dirty_bytes"), 3 * NT_MIB + BLOCK);
+    uint64_t faults = counted("map.faults");
+    nt_pattern_fill(file.bytes + 5, 1, 5, 3 * NT_MIB);
+    assert_int_equal(counted("map.faults"), faults);
+    assert_fails(nt_cache_make_private(file.bytes, file.size), NT_ERR_NO_MEMORY, "NT_HOST_LIMIT");
+    assert_true(is_right(file, 0, 4 * NT_MIB));
+    nt_free(file.bytes);
+}
+
 static void open_until_refused(void *unused)
 {
     (void)unused;
@@ -306,6 +321,7 @@ int main(void)
         CACHE_TEST(copies_give_way_to_an_allocation),
         CACHE_TEST(allocations_cannot_take_the_last_place_for_a_touched_block),
         CACHE_TEST(a_large_fetch_through_memory_keeps_what_it_waits_for),
+        CACHE_TEST(making_a_range_private_fails_where_a_write_would_crash),
         CACHE_TEST(too_many_files_are_an_error_from_the_call),
     };
     return RUN_CACHE_TESTS(tests);
