@@ -10,10 +10,8 @@
 #include "allocator/file.h"
 #include "allocator/index.h"
 #include "allocator/init.h"
-#include "allocator/pressure.h"
 #include "allocator/tag.h"
 #include "cache/cache.h"
-#include "common/budget.h"
 #include "common/log.h"
 #include "common/options.h"
 #include "common/os.h"
@@ -23,37 +21,48 @@
 #define MOST_ALIGNMENT NT_GIB
 #define MOST_BYTES ((uint64_t)1 << 47) /* no address space is larger, so sums cannot overflow */
 
+/* So that nt_alloc and nt_free get copies without the choices that they never make. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 /* ---- Allocating */
 
-static nt_chunk *take_chunk(nt_thread *self, const nt_heap_request *request, size_t *used_bytes)
+static nt_status check_size(size_t bytes)
 {
-    if (request->bytes <= nt_host_limit_bytes())
-        return nt_host_take_chunk(self, request->bytes, request->alignment, used_bytes);
-    (void)nt_fail_host_limit(request->bytes);
-    return NULL;
+    if (bytes < MOST_BYTES)
+        return NT_OK;
+    return nt_fail(
+        NT_ERR_NO_MEMORY,
+        "cannot allocate %zu bytes, which no address space holds: has a size overflowed?", bytes);
 }
 
-static nt_point *alloc_in_memory(nt_thread *self, const nt_heap_request *request)
+static ALWAYS_INLINE nt_point *alloc_block(nt_thread *self, const nt_heap_request *request)
 {
-    nt_point_view view = {.bytes = request->bytes, .tag = request->tag};
-    nt_memory memory = {0};
-    size_t used_bytes = request->bytes;
-    if (nt_host_is_small(request->bytes, request->alignment)) {
-        view.base = nt_host_take_block(self, request->bytes, request->alignment, &memory);
-    } else if ((memory.chunk = take_chunk(self, request, &used_bytes))) {
-        view.base = memory.chunk->base;
-        view.source = NT_FROM_POOL;
-    }
-    if (!view.base)
+    size_t block_bytes = nt_block_bytes(request->bytes, request->alignment);
+    char *block = nt_block_take(self, block_bytes);
+    if (!block)
         return NULL;
-    nt_point *point = nt_point_new(self, &view, memory.chunk ? memory.chunk : memory.block);
-    if (!point) {
-        nt_memory_give(self, memory);
+    char *base = nt_block_base(block, request->alignment);
+    nt_point *point = nt_point_new(self, base, request->bytes, NT_FROM_MALLOC, block);
+    if (!point)
+        nt_block_give(self, block, block_bytes);
+    else if (request->is_zeroed)
+        memset(base, 0, request->bytes);
+    return point;
+}
+
+static nt_point *alloc_chunk(nt_thread *self, const nt_heap_request *request)
+{
+    if (check_size(request->bytes) != NT_OK)
         return NULL;
-    }
-    point->block_bytes = (uint32_t)memory.block_bytes;
-    if (request->is_zeroed)
-        memset(view.base, 0, nt_min(used_bytes, request->bytes));
+    size_t used_bytes = 0;
+    nt_chunk *chunk = nt_host_take_chunk(self, request->bytes, request->alignment, &used_bytes);
+    if (!chunk)
+        return NULL;
+    nt_point *point = nt_point_new(self, chunk->base, request->bytes, NT_FROM_POOL, chunk);
+    if (!point)
+        nt_host_give_chunk(self, chunk);
+    else if (request->is_zeroed)
+        memset(chunk->base, 0, nt_min(used_bytes, request->bytes));
     return point;
 }
 
@@ -61,7 +70,7 @@ static nt_point *alloc_in_memory(nt_thread *self, const nt_heap_request *request
 static nt_point *spill(const nt_heap_request *request)
 {
     if (!nt_option(NT_OPT_SPILL)->number || nt_last_status() != NT_ERR_NO_MEMORY ||
-        request->alignment > nt_page_bytes())
+        request->bytes >= MOST_BYTES || request->alignment > nt_page_bytes())
         return NULL;
     nt_error no_room;
     nt_error_save(&no_room, NT_ERR_NO_MEMORY);
@@ -73,35 +82,31 @@ static nt_point *spill(const nt_heap_request *request)
     nt_info("%s; it spills to a file", no_room.message);
     nt_stats_add(NT_STAT_ALLOC_SPILLS, 1);
     point->flags |= NT_POINT_SPILLED;
+    return point;
+}
+
+static ALWAYS_INLINE nt_point *alloc(const nt_heap_request *request)
+{
+    nt_thread *self = nt_ensure_init() == NT_OK ? nt_thread_self() : NULL;
+    if (!self)
+        return NULL;
+    nt_point *point = nt_host_is_small(request->bytes, request->alignment)
+                          ? alloc_block(self, request)
+                          : alloc_chunk(self, request);
+    if (!point && !(point = spill(request)))
+        return NULL;
+    point->alignment_shift = (uint8_t)__builtin_ctzll(request->alignment);
     NT_STORE(point->tag, request->tag);
     return point;
 }
 
-static nt_status check_size(size_t bytes)
-{
-    if (bytes < MOST_BYTES)
-        return NT_OK;
-    return nt_fail(
-        NT_ERR_NO_MEMORY,
-        "cannot allocate %zu bytes, which no address space holds: has a size overflowed?", bytes);
-}
-
 nt_point *nt_heap_alloc(const nt_heap_request *request)
 {
-    if (nt_ensure_init() != NT_OK || check_size(request->bytes) != NT_OK)
-        return NULL;
-    nt_thread *self = nt_thread_self();
-    nt_point *point = self ? alloc_in_memory(self, request) : NULL;
-    if (!point)
-        point = spill(request);
-    if (point)
-        point->alignment_shift = (uint8_t)__builtin_ctzll(request->alignment);
-    return point;
+    return alloc(request);
 }
 
-static void *alloc_for_user(const nt_heap_request *request, bool is_promoted)
+static inline void *hand_over(nt_point *point, bool is_promoted)
 {
-    nt_point *point = nt_heap_alloc(request);
     if (!point)
         return NULL;
     if ((is_promoted || nt_option(NT_OPT_PROMOTION)->number) && nt_promote_room(point) != NT_OK) {
@@ -113,7 +118,8 @@ static void *alloc_for_user(const nt_heap_request *request, bool is_promoted)
 
 void *nt_alloc(size_t bytes)
 {
-    return alloc_for_user(&(nt_heap_request){.bytes = bytes, .alignment = LEAST_ALIGNMENT}, false);
+    return hand_over(alloc(&(nt_heap_request){.bytes = bytes, .alignment = LEAST_ALIGNMENT}),
+                     false);
 }
 
 void *nt_alloc_with(size_t bytes, size_t alignment, const char *tag, unsigned flags)
@@ -127,7 +133,7 @@ void *nt_alloc_with(size_t bytes, size_t alignment, const char *tag, unsigned fl
     else if (flags & ~(unsigned)(NT_ALLOC_ZEROED | NT_ALLOC_PROMOTED))
         nt_error_set(NT_ERR_INVALID, "nt_alloc_with: the flags %#x are not all known", flags);
     else if (nt_tag_intern(tag, &request.tag) == NT_OK)
-        return alloc_for_user(&request, flags & NT_ALLOC_PROMOTED);
+        return hand_over(nt_heap_alloc(&request), flags & NT_ALLOC_PROMOTED);
     return NULL;
 }
 
@@ -145,14 +151,15 @@ static nt_status fail_not_live(const char *verb, const void *ptr)
 }
 
 /* Deletes a point that has no pair. `fences`, if not NULL, hold its memory back. */
-static inline nt_status delete_point(nt_point *point, nt_fences *fences)
+static ALWAYS_INLINE nt_status delete_point(nt_point *point, nt_fences *fences)
 {
     nt_thread *self = nt_thread_self();
     nt_source source = NT_LOAD(point->source);
     char *base = NT_LOAD(point->base);
     size_t bytes = NT_LOAD(point->bytes);
     void *backing = point->backing;
-    nt_memory memory = {source == NT_FROM_POOL ? backing : NULL, backing, point->block_bytes};
+    nt_memory memory = {source == NT_FROM_POOL ? backing : NULL, backing,
+                        nt_block_bytes(bytes, (size_t)1 << point->alignment_shift)};
     if (!nt_point_delete(self, point))
         return fail_not_live("free", base);
     if (source == NT_FROM_FILE)
@@ -186,6 +193,8 @@ void nt_free(void *ptr)
     nt_status status = NT_OK;
     if (!point)
         status = fail_not_live("free", ptr);
+    else if (!point->flags && !NT_LOAD(point->pair))
+        status = delete_point(point, NULL);
     else if (point->flags & NT_POINT_WORKSPACE)
         status = nt_fail(NT_ERR_INVALID, "cannot free %p: it goes with its workspace's scope", ptr);
     else if (!(point->flags & NT_POINT_SHARED) || nt_constant_disown(point))

@@ -37,9 +37,8 @@ static nt_point *map(int fd, nt_npy_layout layout, uint8_t flags)
         nt_error_set_errno(errno, "cannot map a file of %s", NT_SIZE(file_bytes));
         return NULL;
     }
-    nt_point_view view = {
-        .base = mapping + layout.header_bytes, .bytes = layout.data_bytes, .source = NT_FROM_FILE};
-    nt_point *point = nt_point_new(self, &view, mapping);
+    nt_point *point =
+        nt_point_new(self, mapping + layout.header_bytes, layout.data_bytes, NT_FROM_FILE, mapping);
     if (point)
         point->flags = flags;
     else

@@ -1,9 +1,6 @@
 #include "allocator/host.h"
 
 #include <errno.h>
-#include <stdalign.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -16,15 +13,14 @@
 #include "common/os.h"
 
 #define HUGE_PAGE_BYTES (2 * NT_MIB)
-#define CREDIT_BYTES (64 * NT_KIB) /* what a thread takes ahead for its small blocks */
-#define SHELF_CHUNK_BYTES NT_MIB   /* the largest chunk that a thread keeps to itself */
+#define SHELF_CHUNK_BYTES NT_MIB /* the largest chunk that a thread keeps to itself */
 
 static nt_lock pool_lock = NT_LOCK_INIT(NT_RANK_HOST_POOL);
 static nt_pool pool;
 
 /* Set by nt_host_configure. A free needs no init, so one may run meanwhile. */
+size_t nt_small_below_bytes;
 static size_t page_bytes;
-static size_t small_below_bytes;
 static _Atomic size_t shelf_chunk_bytes;
 
 NT_HOLD_ACROSS_FORK(pool_lock, nt_transit_forget)
@@ -192,6 +188,10 @@ static void prepare(void *unused, size_t bytes, size_t count)
 static nt_chunk *take_after_miss(nt_thread *self, nt_take *take)
 {
     nt_relief relief = {.asked_bytes = take->bytes};
+    if (take->bytes > nt_host_limit_bytes()) {
+        (void)nt_fail_host_limit(take->bytes);
+        return NULL;
+    }
     clear_shelf(self); /* what lies there may keep free neighbours apart */
     nt_pending_retire_oldest();
     nt_chunk *chunk = NULL;
@@ -248,61 +248,6 @@ bool nt_host_age(void)
     return nt_pool_age(&pool);
 }
 
-/* ---- Small blocks */
-
-bool nt_host_is_small(size_t bytes, size_t alignment)
-{
-    return bytes < small_below_bytes && alignment < page_bytes;
-}
-
-/* Aligning by hand is several times faster than glibc's posix_memalign. */
-static size_t cost_of(size_t bytes, size_t alignment)
-{
-    return nt_round_up(nt_max(bytes, 1), 64) + alignment - alignof(max_align_t);
-}
-
-static nt_status add_credit(nt_thread *self, size_t bytes)
-{
-    nt_relief relief = {.asked_bytes = bytes};
-    nt_thread_return_credit(self);
-    if (nt_host_try_take(bytes + CREDIT_BYTES)) {
-        bytes += CREDIT_BYTES;
-    } else {
-        while (!nt_host_try_take(bytes)) {
-            if (nt_relieve(&relief, (nt_shortage){.bytes = bytes}) != NT_OK)
-                return nt_failure();
-        }
-    }
-    NT_STORE(self->credit_bytes, NT_LOAD(self->credit_bytes) + bytes);
-    return NT_OK;
-}
-
-char *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, nt_memory *memory)
-{
-    size_t cost = cost_of(bytes, alignment);
-    if (NT_LOAD(self->credit_bytes) < cost && add_credit(self, cost) != NT_OK)
-        return NULL;
-    char *block = malloc(cost);
-    if (!block) {
-        nt_error_set(NT_ERR_NO_MEMORY, "cannot allocate %s: malloc failed", NT_SIZE(bytes));
-        return NULL;
-    }
-    NT_STORE(self->credit_bytes, NT_LOAD(self->credit_bytes) - cost);
-    *memory = (nt_memory){.block = block, .block_bytes = cost};
-    return block + (-(uintptr_t)block & (alignment - 1));
-}
-
-void nt_host_give_block(nt_thread *self, void *block, size_t block_bytes)
-{
-    free(block);
-    uint64_t credit = block_bytes + (self ? NT_LOAD(self->credit_bytes) : 0);
-    uint64_t kept = !self ? 0 : credit > 2 * CREDIT_BYTES ? CREDIT_BYTES : credit;
-    if (self)
-        NT_STORE(self->credit_bytes, kept);
-    if (credit > kept)
-        nt_host_give(credit - kept);
-}
-
 /* ---- Options */
 
 nt_pool_limits nt_chunk_limits(uint64_t tier_limit_bytes)
@@ -324,7 +269,7 @@ void nt_host_configure(void)
     }
     nt_pool_limits limits = nt_chunk_limits(nt_host_limit_bytes());
     nt_pool_set_limits(&pool, limits);
-    small_below_bytes = nt_option(NT_OPT_CHECK_ACCESS)->number ? 0 : 8 * page_bytes;
+    nt_small_below_bytes = nt_option(NT_OPT_CHECK_ACCESS)->number ? 0 : 8 * page_bytes;
 
     /* The pool does not see the shelves, so a small cap could not be kept with them. */
     shelf_chunk_bytes =

@@ -1,9 +1,9 @@
-/* Host memory under NT_HOST_LIMIT: small blocks from malloc, and chunks from the host pool. */
+/* Host memory under NT_HOST_LIMIT: the host pool's provider, and the chunks that come from it. */
 #ifndef NT_ALLOCATOR_HOST_H
 #define NT_ALLOCATOR_HOST_H
 
+#include "allocator/block.h"
 #include "allocator/pool.h"
-#include "allocator/thread.h"
 
 /* Takes up the options in force. */
 void nt_host_configure(void);
@@ -23,14 +23,15 @@ static inline size_t nt_memory_bytes(nt_memory memory)
     return memory.chunk ? memory.chunk->bytes : memory.block_bytes;
 }
 
-/* Whether this goes to malloc. */
-bool nt_host_is_small(size_t bytes, size_t alignment);
+extern size_t nt_small_below_bytes;
 
-/* Takes a block, and returns the place of `bytes` in it; or NULL with the error set. */
-char *nt_host_take_block(nt_thread *self, size_t bytes, size_t alignment, nt_memory *memory);
+/* Whether this is for a block and not a chunk. */
+static inline bool nt_host_is_small(size_t bytes, size_t alignment)
+{
+    return bytes < nt_small_below_bytes && alignment < 4096;
+}
 
-/* In these three, `self` may be NULL. */
-void nt_host_give_block(nt_thread *self, void *block, size_t block_bytes);
+/* In these two, `self` may be NULL, and a chunk may be of any pool. */
 void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk);
 
 static inline void nt_memory_give(nt_thread *self, nt_memory memory)
@@ -38,7 +39,7 @@ static inline void nt_memory_give(nt_thread *self, nt_memory memory)
     if (memory.chunk)
         nt_host_give_chunk(self, memory.chunk);
     else
-        nt_host_give_block(self, memory.block, memory.block_bytes);
+        nt_block_give(self, memory.block, memory.block_bytes);
 }
 
 /* Whole pages, pinned ones if such are cached; or NULL with the error set. Makes room and waits if

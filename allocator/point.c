@@ -88,25 +88,25 @@ void nt_point_mark_used(nt_point *point)
     NT_STORE(point->last_use_ms, (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000);
 }
 
-nt_point *nt_point_new(nt_thread *self, const nt_point_view *view, void *backing)
+nt_point *nt_point_new(nt_thread *self, char *base, size_t bytes, nt_source source, void *backing)
 {
-    nt_index_cell *cell = nt_index_cell_for(view->base, view->bytes);
+    nt_index_cell *cell = nt_index_cell_for(base, bytes);
     nt_point *point = cell ? take_record(self) : NULL;
     if (!point)
         return NULL;
     point->backing = backing;
     point->flags = 0;
     point->alignment_shift = 0;
-    NT_STORE(point->base, view->base);
-    NT_STORE(point->bytes, view->bytes);
-    NT_STORE(point->tag, view->tag);
-    NT_STORE(point->source, (uint8_t)view->source);
+    NT_STORE(point->base, base);
+    NT_STORE(point->bytes, bytes);
+    NT_STORE(point->tag, NULL);
+    NT_STORE(point->source, (uint8_t)source);
     NT_STORE(point->pair, NULL);
     nt_point_mark_used(point);
     NT_STORE(point->id, take_id(self));
     NT_STORE(*cell, point);
     nt_thread_count(self, NT_STAT_ALLOC_CALLS);
-    count_bytes(self, view->source, view->bytes);
+    count_bytes(self, source, bytes);
     return point;
 }
 

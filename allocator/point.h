@@ -35,10 +35,9 @@ typedef struct nt_point {
     _Atomic uint8_t source;
     uint8_t flags;
     uint8_t alignment_shift;
-    uint32_t block_bytes; /* of a block from malloc */
 } nt_point;
 
-/* A point as a value: to make one from, or as it was at one moment. */
+/* A point as it was at one moment. */
 typedef struct nt_point_view {
     uint64_t id;
     char *base;
@@ -49,7 +48,7 @@ typedef struct nt_point_view {
 
 /* Makes a live point with a new id. Two points never share an aligned run of 64 bytes. NULL with
  * the error set. */
-nt_point *nt_point_new(nt_thread *self, const nt_point_view *view, void *backing);
+nt_point *nt_point_new(nt_thread *self, char *base, size_t bytes, nt_source source, void *backing);
 
 /* Ends a point's life. False if another thread has just done so. `self` may be NULL. */
 bool nt_point_delete(nt_thread *self, nt_point *point);

@@ -6,9 +6,7 @@
 
 static nt_status track(nt_thread *self, const nt_map_request *request)
 {
-    nt_point_view view = {
-        .base = request->address, .bytes = request->length, .source = NT_FROM_CACHE};
-    nt_point *point = nt_point_new(self, &view, NULL);
+    nt_point *point = nt_point_new(self, request->address, request->length, NT_FROM_CACHE, NULL);
     if (!point)
         return nt_failure();
     point->flags = request->writable ? 0 : NT_POINT_READ_ONLY;

@@ -36,10 +36,9 @@ static void index_agrees_with_a_list_of_ranges(void **state)
     char *next = (char *)((uintptr_t)1 << 44);
     for (size_t i = 0; i < COUNT; i++) {
         size_t bytes = draw(&seed, (uint64_t)2 << draw(&seed, 35));
-        nt_point_view view = {
-            .base = next + draw(&seed, 64), .bytes = bytes, .source = NT_FROM_FILE};
-        assert_non_null(points[i] = nt_point_new(self, &view, NULL));
-        next += nt_round_up((size_t)(view.base - next) + nt_max(bytes, 1), 64);
+        char *base = next + draw(&seed, 64);
+        assert_non_null(points[i] = nt_point_new(self, base, bytes, NT_FROM_FILE, NULL));
+        next += nt_round_up((size_t)(base - next) + nt_max(bytes, 1), 64);
     }
     for (size_t i = 0; i < COUNT; i++) {
         char *base = points[i]->base;
