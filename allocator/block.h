@@ -8,8 +8,9 @@
 
 #include "allocator/thread.h"
 
-#define NT_CREDIT_BYTES (64 * NT_KIB) /* a thread takes this much ahead, and keeps twice as much   \
-                                       */
+#define NT_CREDIT_BYTES                                                                            \
+    (64 * NT_KIB) /* a thread takes this much ahead, and keeps twice as much                       \
+                   */
 
 /* What to ask malloc for. Aligning by hand is several times faster than glibc's posix_memalign. */
 static inline size_t nt_block_bytes(size_t bytes, size_t alignment)

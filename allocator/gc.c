@@ -36,9 +36,9 @@ static void serve(void *unused)
     (void)unused;
     is_gc_thread = true;
     nt_lock_take(&gc_lock);
-    while (!nt_gc_is_stopping()) {
-        uint64_t due_ms = chores ? chores->due_ms : NT_NEVER;
-        if (!chores || due_ms > nt_now_ms()) {
+    while (!is_stopping) {
+        uint64_t due_ms = chores && !is_exiting ? chores->due_ms : NT_NEVER;
+        if (due_ms == NT_NEVER || due_ms > nt_now_ms()) {
             (void)nt_lock_wait(&gc_lock, &changed, due_ms);
             continue;
         }

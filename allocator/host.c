@@ -236,10 +236,15 @@ bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes)
     return is_resized;
 }
 
-void nt_host_trim(uint64_t bytes)
+uint64_t nt_host_trim(uint64_t bytes)
 {
     clear_shelves();
-    (void)nt_pool_trim(&pool, bytes);
+    return nt_pool_trim(&pool, bytes);
+}
+
+static void reclaim(uint64_t bytes)
+{
+    (void)nt_host_trim(bytes);
 }
 
 bool nt_host_age(void)
@@ -264,7 +269,7 @@ void nt_host_configure(void)
     if (!pool.provider) {
         page_bytes = nt_page_bytes();
         nt_pool_init(&pool, &provider, &pool_lock);
-        nt_host_set_reclaimer(NT_RECLAIM_CHUNKS, nt_host_trim);
+        nt_host_set_reclaimer(NT_RECLAIM_CHUNKS, reclaim);
         nt_stats_set_reader(NT_STAT_CHUNK_CACHED_BYTES, shelved_bytes);
     }
     nt_pool_limits limits = nt_chunk_limits(nt_host_limit_bytes());

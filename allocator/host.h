@@ -48,8 +48,8 @@ nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, si
 
 bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes);
 
-/* Gives back about `bytes` of cached chunks. Calls no device, starts no thread and never waits. */
-void nt_host_trim(uint64_t bytes);
+/* As nt_pool_trim. Calls no device, starts no thread and never waits, so the pager may run it. */
+uint64_t nt_host_trim(uint64_t bytes);
 
 /* As nt_pool_age. */
 bool nt_host_age(void);

@@ -42,7 +42,7 @@ void nt_shutdown(void)
         nt_devices_shutdown();
         nt_cache_shutdown();
         nt_upkeep_reset();
-        nt_host_trim(UINT64_MAX);
+        (void)nt_host_trim(UINT64_MAX);
         for (nt_thread *thread = nt_thread_newest(); thread; thread = thread->older)
             nt_thread_return_credit(thread);
         nt_gc_resume();

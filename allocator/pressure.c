@@ -96,19 +96,28 @@ static bool trim_device(nt_shortage shortage)
     return bytes == 0 || nt_device_trim(shortage.device, bytes) > 0;
 }
 
+/* Others may take what we free before we can, so freeing anything at all counts as a step. */
 static bool trim_host(nt_shortage shortage)
 {
     if (nt_this_thread)
         nt_thread_return_credit(nt_this_thread);
-    if (nt_host_take(shortage.bytes)) {
-        nt_host_give(shortage.bytes);
-        return true;
-    }
-    uint64_t excess = missing_bytes(shortage);
-    uint64_t given = nt_pinned_trim(excess);
+    uint64_t bytes = missing_bytes(shortage);
+    uint64_t given = nt_host_trim(bytes);
+    given += nt_pinned_trim(nt_less(bytes, given));
     for (nt_device *device = nt_device_newest(); device; device = device->older)
-        given += device->facts.is_host_ram ? nt_device_trim(device, nt_less(excess, given)) : 0;
-    return given > 0;
+        given += device->facts.is_host_ram ? nt_device_trim(device, nt_less(bytes, given)) : 0;
+    if (given > 0)
+        return true;
+    if (!nt_host_take(shortage.bytes)) /* asks the cache too */
+        return false;
+    nt_host_give(shortage.bytes);
+    return true;
+}
+
+static void renew_patience(nt_relief *relief)
+{
+    uint64_t timeout_ms = nt_option(NT_OPT_TIMEOUT)->number;
+    relief->patient_until_ms = nt_now_ms() + nt_min(timeout_ms / 2, MOST_PATIENCE_MS);
 }
 
 static bool demote(const nt_relief *relief, nt_device *full, nt_status *status)
@@ -134,8 +143,10 @@ static bool take_step(nt_relief *relief, nt_shortage shortage, nt_status *status
     bool is_coming = was_in_transit || nt_transit_is_busy();
     bool is_worth_waiting = nt_now_ms() < relief->patient_until_ms &&
                             (is_coming || pending_bytes >= nt_max(missing_bytes(shortage), 1));
-    if (!is_worth_waiting && demote(relief, shortage.device, status))
+    if (!is_worth_waiting && demote(relief, shortage.device, status)) {
+        renew_patience(relief); /* or one slow kernel would empty the device */
         return true;
+    }
     if (!is_coming && pending_bytes == 0)
         return false;
     nt_pause_between_polls(&relief->pauses);
@@ -146,9 +157,8 @@ nt_status nt_relieve(nt_relief *relief, nt_shortage shortage)
 {
     uint64_t now_ms = nt_now_ms();
     if (!relief->deadline_ms) {
-        uint64_t timeout_ms = nt_option(NT_OPT_TIMEOUT)->number;
-        relief->deadline_ms = now_ms + timeout_ms;
-        relief->patient_until_ms = now_ms + nt_min(timeout_ms / 2, MOST_PATIENCE_MS);
+        relief->deadline_ms = now_ms + nt_option(NT_OPT_TIMEOUT)->number;
+        renew_patience(relief);
     }
     if (now_ms >= relief->deadline_ms || is_hopeless(relief, shortage.device))
         return fail(relief, shortage);

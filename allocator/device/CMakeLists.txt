@@ -21,3 +21,15 @@ if(OpenCL_FOUND)
 else()
     message(STATUS "No OpenCL headers: building without the opencl module")
 endif()
+
+# nt_add_kernels(TARGET FILE.cu) is for the tests and the example; the library has no kernel. Enabling
+# the language for them would make nvcc a need of every build. The driver compiles their PTX.
+function(nt_add_kernels target source)
+    add_custom_command(OUTPUT ${source}.o DEPENDS ${source} DEPFILE ${source}.d
+        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -O2 -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
+                -Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics -MD -MF ${source}.d
+                -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${source}.o)
+    target_sources(${target} PRIVATE ${source}.o)
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C)
+endfunction()

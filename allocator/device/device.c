@@ -187,9 +187,9 @@ static nt_status load(runtime *self)
     if (code != 0 || count <= 0)
         return nt_fail(NT_ERR_NOT_FOUND, "%s", code ? backend->explain(code) : "it has none");
     count = count < NT_MOST_DEVICES ? count : NT_MOST_DEVICES;
-    self->devices = nt_map_zeroed((size_t)count * sizeof *self->devices);
+    self->devices = calloc((size_t)count, sizeof *self->devices);
     if (!self->devices)
-        return nt_failure();
+        return nt_fail_heap();
     for (int i = 0; i < count; i++) {
         self->devices[i].number = i;
         self->devices[i].backend = backend;

@@ -7,6 +7,9 @@
 #include "allocator/array.h"
 #include "allocator/device/guard.h"
 
+/* A leak checker does not look into the points' slab, and would report every live pair. */
+static nt_list pairs = {&pairs, &pairs};
+
 nt_pair *nt_pair_of(nt_point *point)
 {
     nt_pair *pair = NT_LOAD(point->pair);
@@ -22,7 +25,12 @@ nt_pair *nt_pair_of(nt_point *point)
                       .source = point->source,
                       .generation = nt_fork_generation(),
                       .is_checked = nt_guard_is_wanted(point)};
-    if (atomic_compare_exchange_strong(&point->pair, &pair, made))
+    nt_lock_take(&nt_pairs_lock);
+    bool is_first = atomic_compare_exchange_strong(&point->pair, &pair, made);
+    if (is_first)
+        nt_list_append(&pairs, &made->link);
+    nt_lock_drop(&nt_pairs_lock);
+    if (is_first)
         return made;
     free(made);
     return pair;
@@ -84,6 +92,8 @@ void nt_pair_end(nt_pair *pair)
     nt_lock_take(&nt_pairs_lock);
     nt_turn_end(&pair->turn);
     bool is_last = pair->is_dead && !nt_turn_is_wanted(&pair->turn);
+    if (is_last)
+        nt_list_remove(&pair->link);
     nt_lock_drop(&nt_pairs_lock);
     if (is_last) {
         nt_spans_clear(&pair->guarded);

@@ -64,6 +64,7 @@ typedef struct nt_pair {
     nt_source source;
 
     /* Under nt_pairs_lock. */
+    nt_list link; /* among all pairs */
     nt_turn turn;
     unsigned generation; /* of the process that last had it */
     size_t promoters;    /* threads at work on it, between turns too */

@@ -22,7 +22,7 @@ typedef struct pending {
 
 static nt_lock queue_lock = NT_LOCK_INIT(NT_RANK_PENDING);
 static nt_list queue = {&queue, &queue}; /* oldest first */
-static _Atomic size_t queue_length;      /* written under the lock */
+static _Atomic size_t queue_length;      /* with those that a thread has taken out to poll */
 static _Atomic uint64_t host_bytes;
 
 static void retire_in_background(void);
@@ -76,33 +76,51 @@ void nt_pending_add(nt_device *device, nt_memory memory, nt_fences *fences)
     nt_gc_schedule(&chore, LEAST_POLL_MS);
 }
 
+/* Moves all of one list to the front of another. */
+static void move_to_front(nt_list *from, nt_list *to)
+{
+    if (nt_list_is_empty(from))
+        return;
+    from->prev->next = to->next;
+    to->next->prev = from->prev;
+    from->next->prev = to;
+    to->next = from->next;
+    nt_list_init(from);
+}
+
+static void give_back(pending *entry)
+{
+    nt_list_remove(&entry->link);
+    nt_transit_begin();
+    account(entry, UINT64_MAX);
+    nt_memory_give(NULL, entry->memory);
+    nt_transit_end();
+    free(entry);
+    queue_length--;
+}
+
+/* Takes the queue for itself, so as not to call the runtime under a lock that fork needs. Another
+ * thread then retires nothing, but still sees the bytes as pending, and waits. */
 static nt_status retire(bool only_oldest, size_t *retired)
 {
-    nt_list done = {&done, &done};
+    nt_list taken = {&taken, &taken};
     nt_status result = NT_OK;
     nt_lock_take(&queue_lock);
-    NT_LIST_FOR_EACH (pending, entry, &queue, link) {
+    move_to_front(&queue, &taken);
+    nt_lock_drop(&queue_lock);
+    NT_LIST_FOR_EACH (pending, entry, &taken, link) {
         nt_status status = nt_fences_prune(&entry->fences);
         result = status != NT_OK ? status : result;
         if (entry->fences.count == 0) {
-            nt_list_remove(&entry->link);
-            nt_list_append(&done, &entry->link);
-            queue_length--;
+            give_back(entry);
+            ++*retired;
         } else if (only_oldest) {
             break;
         }
     }
+    nt_lock_take(&queue_lock);
+    move_to_front(&taken, &queue);
     nt_lock_drop(&queue_lock);
-
-    /* Counted until it is back, so that nobody gives up on memory that is on its way. */
-    NT_LIST_FOR_EACH (pending, entry, &done, link) {
-        nt_transit_begin();
-        account(entry, UINT64_MAX);
-        nt_memory_give(NULL, entry->memory);
-        nt_transit_end();
-        free(entry);
-        ++*retired;
-    }
     return *retired > 0 ? NT_OK : result;
 }
 

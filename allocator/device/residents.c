@@ -136,6 +136,7 @@ static nt_replica *choose_idle(nt_device *device)
     uint64_t idle_ms = nt_option(NT_OPT_DEMOTE_IDLE)->number;
     if (!is_crowded(device))
         return NULL;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a replica leaves the list before it is freed */
     NT_LIST_FOR_EACH (nt_replica, replica, &device->residents, link) {
         if (may_leave(replica))
             return replica->last_use_ms + idle_ms <= nt_now_ms() ? replica : NULL;

@@ -11,9 +11,10 @@
 #include "tests/support/process.h"
 
 static const char usage[] =
-    "usage: bench_allocator [JOB...]\n"
+    "usage: bench_allocator [--cold] [JOB...]\n"
     "A JOB is untouched, touched, small, points, or a trace: a CSV file of id,lower,upper,size.\n"
-    "With none, it runs the first four. The exit status is 1 if a goal is missed.\n";
+    "With none, it runs the first four. The exit status is 1 if a goal is missed.\n"
+    "--cold takes the machine's free pages as they are, instead of warming them before each run.\n";
 
 typedef struct allocator {
     const char *name;
@@ -37,6 +38,7 @@ typedef struct result {
 } result;
 
 static nt_test_text folder;
+static bool is_cold;
 static int missed_count;
 
 /* What a program prints, for free(). */
@@ -72,7 +74,7 @@ static void warm_free_pages(void)
 static result run_worker(const allocator *who, const char *job, const char *argument,
                          const char *rest)
 {
-    if (strcmp(job, "untouched") != 0 && strcmp(job, "small") != 0)
+    if (!is_cold && strcmp(job, "untouched") != 0 && strcmp(job, "small") != 0)
         warm_free_pages();
     const char *argv[] = {NT_WORKER, who->calls, job, argument, rest, NULL};
     char *output = output_of(argv, who->library);
@@ -210,6 +212,9 @@ static void run_job(const char *job)
 int main(int argc, char **argv)
 {
     static const char *const all[] = {"untouched", "touched", "small", "points"};
+    is_cold = argc > 1 && !strcmp(argv[1], "--cold");
+    argc -= is_cold;
+    argv += is_cold;
     if (argc > 1 && argv[1][0] == '-') {
         fputs(usage, stdout);
         return strcmp(argv[1], "--help") ? 2 : 0;

@@ -137,7 +137,7 @@ static void nothing_is_prepared_for_large_sizes_or_a_full_cache(void **state)
 static void limit_error_names_the_limit_the_use_and_the_tags(void **state)
 {
     (void)state;
-    restart("NT_HOST_LIMIT=64M");
+    restart("NT_HOST_LIMIT=64M NT_CHUNK_IDLE=1h");
     char *weights = nt_alloc_with(40 * NT_MIB, 0, "weights", 0);
     char *scratch = nt_alloc(16 * NT_MIB);
     assert_fails(status_of(nt_alloc(12 * NT_MIB)), NT_ERR_NO_MEMORY,

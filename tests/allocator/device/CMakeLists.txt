@@ -18,14 +18,8 @@ endif()
 
 if(TARGET nt_module_cuda)
     find_package(CUDAToolkit REQUIRED)
-
-    # One small kernel is not worth enabling the language. The driver compiles its PTX.
-    add_custom_command(OUTPUT cuda_kernels.o DEPENDS cuda_kernels.cu cuda_kernels.h rig.h
-        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -I${PROJECT_SOURCE_DIR} -O2 -o cuda_kernels.o
-                -Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics
-                -c ${CMAKE_CURRENT_SOURCE_DIR}/cuda_kernels.cu)
-    nt_add_rig(cuda rig_cuda.c cuda_kernels.o)
-    target_link_libraries(test_device_cuda PRIVATE CUDA::cudart_static)
+    nt_add_rig(cuda rig_cuda.c)
+    nt_add_kernels(test_device_cuda cuda_kernels.cu)
 
     add_library(nt_cuda_standin SHARED standin.c standin_state.c)
     target_include_directories(nt_cuda_standin PUBLIC ${PROJECT_SOURCE_DIR})
@@ -48,4 +42,10 @@ if(TARGET nt_module_cuda)
     target_compile_definitions(test_device_standin PRIVATE NT_ON_STANDIN)
     set_target_properties(test_device_standin PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
     add_dependencies(test_device_standin nt_module_standin)
+endif()
+
+if(TARGET example_opencl)
+    nt_register_test(example.opencl example_opencl
+                     POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernels ASAN_OPTIONS=detect_leaks=0)
+    set_tests_properties(example.opencl PROPERTIES SKIP_REGULAR_EXPRESSION "there is no opencl device")
 endif()

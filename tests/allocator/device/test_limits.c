@@ -199,7 +199,10 @@ static void loop_that_never_waits_runs_in_flat_memory(void **state)
                     stat_now("device.bytes") <= 256 * NT_MIB);
     }
     assert_int_equal(stat_grown("device.upload_bytes"), (uint64_t)rounds * 4000000);
-    assert_true(IS_SANITIZED || resident_bytes() < before + (2 * 256 + 32) * NT_MIB);
+
+    /* The stand-in's device memory is in this process too, but not under the host limit. */
+    uint64_t most_bytes = (device_info(0).is_host_ram ? 256 + 128 : 512 + 128) * NT_MIB;
+    assert_true(IS_SANITIZED || resident_bytes() < before + most_bytes);
     rig_stream_free(0, stream);
 }
 

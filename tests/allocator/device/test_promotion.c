@@ -31,8 +31,8 @@ static bool device_sees_pattern(const char *model, uint64_t seed, size_t offset,
 static void tensor_of_a_huge_file_goes_up_alone(void **state)
 {
     (void)state;
-    const size_t offset = 700 * NT_GIB + 12;
-    char *model = map(1024 * NT_GIB, 1, false);
+    const size_t offset = 50 * NT_GIB + 12;
+    char *model = map(64 * NT_GIB, 1, false);
     assert_true(device_sees_pattern(model, 1, offset, 10 * NT_MIB));
     assert_int_equal(stat_grown("device.upload_bytes"), 10 * NT_MIB);
     assert_int_equal(info_of(model).device_bytes, 10 * NT_MIB);

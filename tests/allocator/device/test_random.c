@@ -6,12 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/os.h"
+#include "tests/support/pattern.h"
+#include "tests/support/server.h"
 
 enum {
     TENSORS = 8,
     STREAMS = 3,
     MOST_WORDS = 96 << 10,
+    WEIGHT_WORDS = 4 * MOST_WORDS,
     THREADS = 4
 };
 
@@ -28,9 +30,12 @@ typedef struct player {
     int device_count;
     void *streams[2][STREAMS];
     tensor tensors[TENSORS];
-    tensor shared; /* its own part of a point that all players use */
+    tensor shared;  /* its own part of a point that all players use */
+    tensor weights; /* remote and read-only, and the same for all */
     char failure[1200];
 } player;
+
+static nt_test_server server;
 
 static bool check(player *self, bool ok, const char *what)
 {
@@ -77,18 +82,23 @@ static void use_on_host(player *self, tensor part, nt_access access)
 static void use_on_device(player *self, int device, const tensor *into, const tensor *from)
 {
     tensor target = draw_part(self, into, from->count);
-    tensor source = {from->words, from->model, 0};
     size_t skip = draw(&self->seed, from->count - target.count + 1);
     uint32_t keep = (uint32_t)draw(&self->seed, 3) * 3 / 2; /* 0, 1 or 3: none loses a bit */
     uint32_t add = (uint32_t)draw(&self->seed, UINT32_MAX);
     bool has_source = into != from;
     void *stream = self->streams[device][draw(&self->seed, STREAMS)];
-    rig_kernel kernel = {target.words, has_source ? source.words + skip : NULL, target.count, keep,
+    rig_kernel kernel = {target.words, has_source ? from->words + skip : NULL, target.count, keep,
                          add};
     check(self, run_on_device(device, stream, kernel) == NT_OK, "kernel");
     kernel.into = target.model;
-    kernel.from = has_source ? source.model + skip : NULL;
+    kernel.from = has_source ? from->model + skip : NULL;
     rig_compute(kernel);
+}
+
+static void promote(player *self, tensor part, int device)
+{
+    nt_status status = nt_promote(part.words, part.count * 4, device);
+    check(self, status == NT_OK || status == NT_ERR_NO_MEMORY, "promote");
 }
 
 static tensor *draw_tensor(player *self)
@@ -103,13 +113,17 @@ static void take_step(player *self)
     tensor part = draw_part(self, chosen, SIZE_MAX);
     int device = (int)draw(&self->seed, (uint64_t)self->device_count);
     uint64_t move = draw(&self->seed, 20);
-    if (move < 11) {
+    if (move < 2) {
+        tensor weights = draw_part(self, &self->weights, MOST_WORDS);
+        if (move == 0)
+            promote(self, weights, device);
+        use_on_device(self, device, chosen, &weights);
+    } else if (move < 11) {
         use_on_device(self, device, chosen, draw_tensor(self));
     } else if (move < 16) {
         use_on_host(self, part, (nt_access)(NT_READ + draw(&self->seed, 3)));
     } else if (move < 18) {
-        nt_status status = nt_promote(part.words, part.count * 4, device);
-        check(self, status == NT_OK || status == NT_ERR_NO_MEMORY, "promote");
+        promote(self, part, device);
     } else if (move < 19) {
         check(self, nt_demote(part.words, part.count * 4) == NT_OK, "demote");
     } else if (chosen != &self->shared) {
@@ -139,10 +153,16 @@ static void run_players(size_t count, uint64_t seed, int steps)
     pthread_t threads[THREADS];
     uint32_t *shared = nt_alloc_temporary(count * MOST_WORDS * 4);
     uint32_t *model = calloc(count * MOST_WORDS, 4);
+    static uint32_t weights[WEIGHT_WORDS];
+    nt_pattern_fill(weights, seed, 0, sizeof weights);
+    nt_test_text url = nt_test_server_synthetic(&server, sizeof weights, seed);
+    uint32_t *remote = nt_alloc_remote(url.text, 0, NT_TO_END);
+    assert_true(shared && model && remote);
     int devices = nt_device_count() < 2 ? 1 : 2;
     for (size_t i = 0; i < count; i++) {
         players[i] = (player){.seed = seed + i, .steps = steps, .device_count = devices};
         players[i].shared = (tensor){shared + i * MOST_WORDS, model + i * MOST_WORDS, MOST_WORDS};
+        players[i].weights = (tensor){remote, weights, WEIGHT_WORDS};
         for (int s = 0; s < devices * STREAMS; s++)
             players[i].streams[s / STREAMS][s % STREAMS] = rig_stream_new(s / STREAMS);
         assert_int_equal(pthread_create(&threads[i], NULL, play, &players[i]), 0);
@@ -152,6 +172,7 @@ static void run_players(size_t count, uint64_t seed, int steps)
         for (int s = 0; s < devices * STREAMS; s++)
             rig_stream_free(s / STREAMS, players[i].streams[s / STREAMS][s % STREAMS]);
     }
+    nt_free(remote);
     nt_free(shared);
     free(model);
     for (size_t i = 0; i < count; i++) {
@@ -188,5 +209,8 @@ int run_random_tests(void)
         TEST(random_use_agrees_with_a_plain_model),
         TEST(threads_evict_each_other_and_every_byte_stays_right),
     };
-    return cmocka_run_group_tests(random, NULL, NULL);
+    server = nt_test_server_start(NULL);
+    int failures = cmocka_run_group_tests(random, NULL, NULL);
+    nt_test_server_stop(&server);
+    return failures;
 }
