@@ -6,7 +6,7 @@
 
 enum {
     MOST_THREADS = 64,
-    EXIT_PATIENCE_MS = 2000
+    EXIT_PATIENCE_MS = 1000
 };
 
 static nt_lock gc_lock = NT_LOCK_INIT(NT_RANK_GC);
@@ -20,6 +20,8 @@ static bool was_started;
 
 static atomic_bool is_stopping;
 static atomic_bool is_exiting;
+static atomic_bool is_runtime_closed;
+static _Atomic unsigned inside_chore;
 static _Atomic unsigned inside_runtime;
 static _Thread_local bool is_gc_thread;
 
@@ -43,8 +45,10 @@ static void serve(void *unused)
             continue;
         }
         nt_chore *chore = pop_chore();
+        inside_chore++;
         nt_lock_drop(&gc_lock);
         chore->run();
+        inside_chore--;
         nt_lock_take(&gc_lock);
     }
     nt_lock_drop(&gc_lock);
@@ -133,7 +137,7 @@ bool nt_gc_enter_runtime(void)
     if (!is_gc_thread)
         return true;
     inside_runtime++;
-    if (!is_exiting)
+    if (!is_runtime_closed)
         return true;
     inside_runtime--;
     return false;
@@ -145,17 +149,27 @@ void nt_gc_leave_runtime(void)
         inside_runtime--;
 }
 
+static void await_zero(const _Atomic unsigned *count)
+{
+    uint64_t deadline_ms = nt_now_ms() + EXIT_PATIENCE_MS;
+    while (*count > 0 && nt_now_ms() < deadline_ms)
+        nt_sleep_ms(1);
+}
+
 void nt_gc_close_runtime(void)
 {
+    nt_lock_take(&gc_lock);
     is_exiting = true;
-    uint64_t deadline_ms = nt_now_ms() + EXIT_PATIENCE_MS;
-    while (inside_runtime > 0 && nt_now_ms() < deadline_ms)
-        nt_sleep_ms(1);
+    nt_lock_drop(&gc_lock);
+    await_zero(&inside_chore);
+    is_runtime_closed = true;
+    await_zero(&inside_runtime);
 }
 
 static void reset_in_child(void)
 {
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    inside_chore = 0;
     inside_runtime = 0;
     forget_threads();
 }

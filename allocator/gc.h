@@ -41,7 +41,8 @@ void nt_gc_resume(void);
 bool nt_gc_enter_runtime(void);
 void nt_gc_leave_runtime(void);
 
-/* For exit: makes nt_gc_enter_runtime fail from now on, and waits for those who are inside. */
+/* For exit. No chore starts any more, and those that run get a moment to give up. After that,
+ * nt_gc_enter_runtime fails. */
 void nt_gc_close_runtime(void);
 
 #endif
