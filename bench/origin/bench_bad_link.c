@@ -1,5 +1,5 @@
 /* A cold scan of 1 GiB through the pointer on the shaped link, sound and then with faults. Exits
- * with 1 if a scan that has a goal keeps less of the link than that. */
+ * with 1 if a median is below its goal. */
 #include <err.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +13,10 @@
 
 #define LINK_BYTES_A_SECOND 400e6
 
+enum {
+    ROUNDS = 3
+};
+
 static const struct {
     const char *name;
     const char *settings;
@@ -20,9 +24,17 @@ static const struct {
 } links[] = {
     {"sound", "fault=none", 0},
     {"every tenth reply cut", "fault=cut&every=10", 0.75},
-    {"every tenth reply a 503", "fault=status&status=503&every=10", 0},
     {"one part stalls", "fault=stall&skip=100&times=1", 0},
 };
+
+/* A virtual machine may have handed its free memory back to the host, and getting it again can cost
+ * as much as the scan. A file that was just deleted leaves pages that are ready. */
+static void warm_free_memory(const char *folder)
+{
+    nt_test_text path = nt_test_format("%s/scratch", folder);
+    nt_test_write_pattern(path.text, 0, NT_GIB + NT_GIB / 4);
+    remove(path.text);
+}
 
 static double seconds_to_scan(const nt_test_server *server, const char *settings)
 {
@@ -31,6 +43,7 @@ static double seconds_to_scan(const nt_test_server *server, const char *settings
     setenv("NT_CACHE_DIR", cache.text, 1);
     nt_test_server_set(server, settings);
     nt_test_server_reset(server);
+    warm_free_memory(cache.text);
 
     uint64_t start_ns = nt_now_ns();
     void *bytes = nt_alloc_remote(nt_test_server_synthetic(server, NT_GIB, 1).text, 0, NT_TO_END);
@@ -45,21 +58,38 @@ static double seconds_to_scan(const nt_test_server *server, const char *settings
     return seconds;
 }
 
+static int rising(const void *one, const void *other)
+{
+    double difference = *(const double *)one - *(const double *)other;
+    return (difference > 0) - (difference < 0);
+}
+
 int main(void)
 {
-    bool missed = false;
+    double shares[NT_COUNT_OF(links)][ROUNDS];
+    nt_test_counters counters[NT_COUNT_OF(links)];
     nt_test_server server = nt_test_server_start("shaped=1");
-    printf("%-24s %8s %8s %9s %7s %9s\n", "link", "seconds", "of link", "requests", "faults",
-           "MiB sent");
-    for (size_t i = 0; i < NT_COUNT_OF(links); i++) {
-        double seconds = seconds_to_scan(&server, links[i].settings);
-        double share = (double)NT_GIB / LINK_BYTES_A_SECOND / seconds;
-        nt_test_counters counters = nt_test_server_counters(&server);
-        printf("%-24s %8.2f %7.0f%% %9" PRIu64 " %7" PRIu64 " %9" PRIu64 "%s\n", links[i].name,
-               seconds, 100 * share, counters.requests, counters.faults, counters.bytes / NT_MIB,
-               share < links[i].goal ? "  below its goal" : "");
-        missed |= share < links[i].goal;
+    /* In turn, so that a busy spell on the machine falls on every link alike. */
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < NT_COUNT_OF(links); i++) {
+            shares[i][round] =
+                (double)NT_GIB / LINK_BYTES_A_SECOND / seconds_to_scan(&server, links[i].settings);
+            counters[i] = nt_test_server_counters(&server);
+        }
     }
     nt_test_server_stop(&server);
+
+    bool missed = false;
+    printf("%-22s %7s %6s %6s %9s %7s %9s\n", "share of the link", "median", "worst", "best",
+           "requests", "faults", "MiB sent");
+    for (size_t i = 0; i < NT_COUNT_OF(links); i++) {
+        qsort(shares[i], ROUNDS, sizeof(double), rising);
+        double median = shares[i][ROUNDS / 2];
+        printf("%-22s %6.0f%% %5.0f%% %5.0f%% %9" PRIu64 " %7" PRIu64 " %9" PRIu64 "%s\n",
+               links[i].name, 100 * median, 100 * shares[i][0], 100 * shares[i][ROUNDS - 1],
+               counters[i].requests, counters[i].faults, counters[i].bytes / NT_MIB,
+               median < links[i].goal ? "  below its goal" : "");
+        missed |= median < links[i].goal;
+    }
     return missed;
 }

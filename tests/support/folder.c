@@ -98,7 +98,7 @@ void nt_test_write_text(const char *path, const char *text)
 
 void nt_test_write_pattern(const char *path, uint64_t seed, uint64_t size)
 {
-    unsigned char buffer[64 * NT_KIB];
+    unsigned char buffer[512 * NT_KIB];
     int fd = begin_file(path);
     for (uint64_t at = 0; at < size; at += sizeof buffer) {
         size_t length = nt_min(sizeof buffer, size - at);
