@@ -15,6 +15,10 @@ typedef struct nt_map_request {
     size_t length; /* or NT_TO_END; on success, the length that was mapped, which may be 0 */
     bool writable; /* copy-on-write */
     void *address; /* on success; unique even for a length of 0 */
+
+    /* If not NULL, and the file is of a commit, gets the URL that names it there: for free(), even
+     * after a failure. Files that must go with it are to be looked for beside that. */
+    char **pinned_url;
 } nt_map_request;
 
 /* Opens all the files at once. On failure none stays mapped. */

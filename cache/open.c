@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -125,27 +126,41 @@ static void on_map(nt_message *message)
     nt_call_answer(&o->errand.call, status);
 }
 
-/* No entry is opened, which is what would have remembered the name for offline use. */
-static nt_status map_nothing(opening *o, const nt_version_facts *facts)
+static void remember(const char *name, const nt_version_facts *facts)
 {
     const nt_store *store = &nt_open_files.store;
     if (nt_store_is_wanted() && nt_store_prepare(store) == NT_OK)
-        nt_names_remember_version(store, name_of(o), nt_key_of(facts->identity), facts->memo);
-    return map_pages(o, -1);
+        nt_names_remember_version(store, name, nt_key_of(facts->identity), facts->memo);
+}
+
+static nt_status tell_pinned_url(opening *o, const char *url)
+{
+    if (!url || !o->request->pinned_url)
+        return NT_OK;
+    *o->request->pinned_url = strdup(url);
+    return *o->request->pinned_url ? NT_OK : nt_fail_heap();
 }
 
 static nt_status map_version(opening *o)
 {
     const nt_version_facts *facts = nt_origin_facts(o->errand.origin);
+    nt_status status = tell_pinned_url(o, facts->pinned_url);
+    if (status != NT_OK)
+        return status;
     if (facts->path)
         return map_local(o, facts->path);
     if (!facts->identity)
         return map_snapshot(o);
-    nt_status status = fit_range(o, facts->size);
+    status = fit_range(o, facts->size);
     if (status != NT_OK)
         return status;
-    if (o->region.length == 0)
-        return map_nothing(o, facts);
+    if (facts->pinned_name && !nt_locator_is_pinned(o->errand.locator))
+        remember(facts->pinned_name, facts);
+    if (o->region.length == 0) {
+        /* No entry is opened, which is what would have remembered the name. */
+        remember(name_of(o), facts);
+        return map_pages(o, -1);
+    }
     status = nt_call_make(&o->errand.call, on_map);
     o->entered = status != NT_OK; /* the mapping stays entered */
     return status;
@@ -218,8 +233,9 @@ static nt_status finish(opening *o)
 {
     const char *path = nt_locator_path(o->errand.locator);
     nt_status status = path ? map_local(o, path) : find_version(o);
-    if (status == NT_OK && !path)
-        status = map_version(o);
+    if (status == NT_OK)
+        status =
+            path ? tell_pinned_url(o, nt_locator_pinned_url(o->errand.locator)) : map_version(o);
     if (o->region.pages)
         o->region.address = (char *)o->region.pages + o->region.offset % nt_page_bytes();
     if (status == NT_OK)

@@ -40,6 +40,7 @@ void nt_files_free(nt_files *files)
         nt_free(files->all[i].address);
         nt_header_free(&files->all[i].header);
         free(files->all[i].url);
+        free(files->all[i].pinned_url);
         free(files->all[i].name);
     }
     free(files->all);
@@ -52,7 +53,8 @@ static nt_status map_all(nt_file *files, size_t count)
     if (!requests)
         return nt_fail_heap();
     for (size_t i = 0; i < count; i++)
-        requests[i] = (nt_map_request){.url = files[i].url, .length = NT_TO_END};
+        requests[i] = (nt_map_request){
+            .url = files[i].url, .length = NT_TO_END, .pinned_url = &files[i].pinned_url};
     nt_status status = nt_remote_map(requests, count);
     for (size_t i = 0; status == NT_OK && i < count; i++) {
         files[i].address = requests[i].address;

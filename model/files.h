@@ -5,8 +5,9 @@
 #include "model/formats/header.h"
 
 typedef struct nt_file {
-    char *url;  /* may hold a secret */
-    char *name; /* within the model's folder */
+    char *url;        /* may hold a secret */
+    char *pinned_url; /* the same file at its commit; or NULL */
+    char *name;       /* within the model's folder */
     void *address;
     size_t bytes;
     size_t read_bytes; /* how much of its start it takes to open it */

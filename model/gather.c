@@ -59,12 +59,13 @@ static nt_status add_named(nt_files *files, const char *url)
     return status;
 }
 
-/* Takes over `name`, as nt_files_add does. The first file is still mapped, and that keeps the
- * others to its commit. */
+/* Takes over `name`, as nt_files_add does. The others are of the first file's commit. */
 static nt_status add_beside_first(nt_files *files, char *name)
 {
+    const nt_file *first = &files->all[0];
     char *url = NULL;
-    if (name && nt_url_beside(files->all[0].url, name, &url) != NT_OK)
+    if (name &&
+        nt_url_beside(first->pinned_url ? first->pinned_url : first->url, name, &url) != NT_OK)
         url = NULL;
     return nt_files_add(files, url, name);
 }

@@ -70,6 +70,7 @@ static nt_http_flow on_text(nt_exchange *self, const char *bytes, size_t length)
 static nt_http_flow on_body(void *context, const char *bytes, size_t length)
 {
     nt_exchange *self = context;
+    self->has_body = true;
     if (!self->is_payload)
         return is_wanted(self) ? on_text(self, bytes, length) : NT_HTTP_STOP;
 

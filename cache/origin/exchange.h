@@ -17,6 +17,7 @@ typedef struct nt_exchange {
     uint64_t active_ms; /* when it last brought something useful */
 
     nt_reply reply;
+    bool has_body;  /* some of it has come */
     nt_buffer text; /* the body, unless it is payload */
 
     /* A task sets these when it accepts the reply. */

@@ -107,6 +107,7 @@ static void drop_service(nt_locator *locator)
     free(locator->url);
     free(locator->user);
     free(locator->family);
+    free(locator->pinned_url);
     nt_route_clear(&locator->route);
 }
 
@@ -158,13 +159,27 @@ static nt_status locate_web_url(nt_locator *locator, nt_slice text)
     return locator->name ? NT_OK : nt_failure();
 }
 
+/* Errors show a path whole, so a mistyped URL must not pass for one. */
+static nt_status locate_path(nt_locator *locator, const char *path)
+{
+    nt_slice rest = nt_slice_of(path);
+    nt_slice first = nt_slice_next(&rest, "/");
+    const char *query = strchr(path, '?');
+    bool looks_like_url = strstr(path, "://") || (query && strchr(query, '=')) ||
+                          (nt_slice_holds(first, ":") && strchr(path, '@'));
+    if (looks_like_url && access(path, F_OK) < 0)
+        return nt_fail(NT_ERR_INVALID,
+                       "it is no local file, and does not start with a scheme such as https://");
+    return nt_locator_set_path(locator, path);
+}
+
 static nt_status locate(nt_locator *locator, const char *url)
 {
     nt_slice rest;
     nt_slice text = nt_slice_trim(nt_slice_of(url));
     nt_slice scheme = nt_url_scheme(text, &rest);
     if (!scheme.length)
-        return nt_locator_set_path(locator, url);
+        return locate_path(locator, url);
     if (nt_slice_is(scheme, "file"))
         return locate_file_url(locator, text);
     if (nt_slice_is(scheme, "http") || nt_slice_is(scheme, "https"))
@@ -229,10 +244,17 @@ bool nt_locator_is_pinned(const nt_locator *locator)
     return locator->is_pinned;
 }
 
+const char *nt_locator_pinned_url(const nt_locator *locator)
+{
+    return locator->pinned_url;
+}
+
 void nt_locator_mask(const nt_locator *locator, char *text)
 {
     for (nt_slice user = nt_slice_of(locator->user); user.length;)
         nt_secret_mask(text, nt_slice_next(&user, ":"));
+    if (locator->user)
+        nt_secret_mask_basic(text);
     if (locator->url)
         nt_secret_mask_url(text, locator->url);
     nt_route_mask(&locator->route, text);

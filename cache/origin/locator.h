@@ -37,9 +37,10 @@ struct nt_locator {
     void *details; /* the service's */
     char *name;
     char *path;
-    char *url;    /* clean: the file's, or the service's endpoint, ending in '/'; or NULL */
-    char *user;   /* "name:password" for the site of `url`; or NULL */
-    char *family; /* equal for files that must come from one commit; or NULL */
+    char *url;        /* clean: the file's, or the service's endpoint, ending in '/'; or NULL */
+    char *user;       /* "name:password" for the site of `url`; or NULL */
+    char *family;     /* equal for files that must come from one commit; or NULL */
+    char *pinned_url; /* for a file of the user's Hub cache; or NULL */
     bool is_offline;
     bool is_pinned;
     bool is_immutable;

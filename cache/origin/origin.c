@@ -14,12 +14,12 @@ static nt_status describe_by_validator(nt_origin *origin)
 
 static void clear_facts(nt_origin *origin)
 {
-    free(origin->identity);
-    free(origin->memo);
-    free(origin->path);
-    origin->identity = NULL;
-    origin->memo = NULL;
-    origin->path = NULL;
+    char **texts[] = {&origin->identity, &origin->memo, &origin->path, &origin->pinned_url,
+                      &origin->pinned_name};
+    for (size_t i = 0; i < NT_COUNT_OF(texts); i++) {
+        free(*texts[i]);
+        *texts[i] = NULL;
+    }
 }
 
 nt_status nt_origin_set_version(nt_origin *origin, const nt_file_version *version)
@@ -37,6 +37,8 @@ nt_status nt_origin_set_version(nt_origin *origin, const nt_file_version *versio
     origin->facts.identity = origin->identity;
     origin->facts.memo = origin->memo;
     origin->facts.path = origin->path;
+    origin->facts.pinned_url = origin->pinned_url;
+    origin->facts.pinned_name = origin->pinned_name;
     return status;
 }
 

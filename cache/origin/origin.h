@@ -39,6 +39,9 @@ bool nt_locator_is_offline(const nt_locator *locator);
 /* Whether it names a commit, and so the same bytes for good: a memo of it needs no probe. */
 bool nt_locator_is_pinned(const nt_locator *locator);
 
+/* If its path lies in the user's Hub cache, the URL that names it at its commit; else NULL. */
+const char *nt_locator_pinned_url(const nt_locator *locator);
+
 /* One version of a file. */
 typedef struct nt_version_facts {
     uint64_t size;        /* NT_SIZE_UNKNOWN only without an identity */
@@ -46,7 +49,11 @@ typedef struct nt_version_facts {
     const char *memo;     /* text from which nt_origin_new remakes this version; NULL likewise */
     const char *sha256;   /* of the whole file, in hex; NULL if not known */
     const char *path;     /* a local file of the user's that holds these bytes; or NULL */
-} nt_version_facts;       /* no secret in any of it */
+
+    /* On the Hub, the URL that names this file at its commit, and that URL's name; else NULL. */
+    const char *pinned_url;
+    const char *pinned_name;
+} nt_version_facts; /* no secret in any of it */
 
 #define NT_SIZE_UNKNOWN UINT64_MAX
 

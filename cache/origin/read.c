@@ -62,13 +62,29 @@ static nt_step reject(nt_transfer *transfer)
     return nt_last_status() == NT_ERR_CHANGED ? NT_STEP_FAIL : NT_STEP_DOUBT;
 }
 
+/* Some origins answer HEAD themselves, and send GET on to their storage. The first such reply whose
+ * validator holds says where that is. */
+static nt_status check_reply(nt_transfer *transfer, nt_extent *extent)
+{
+    nt_origin *origin = transfer->origin;
+    nt_file_version trial = origin->version;
+    if (transfer->redirects && !origin->is_indirect && !trial.alias &&
+        (trial.proof == NT_PROOF_TAG || trial.proof == NT_PROOF_DATE))
+        trial.alias = nt_version_place(transfer->url);
+    nt_status status = nt_version_check(&trial, &transfer->exchange->reply, transfer->url,
+                                        transfer->position, extent);
+    if (status == NT_OK)
+        origin->version.alias = trial.alias;
+    return status;
+}
+
 static nt_step accept_payload(nt_transfer *transfer, nt_extent extent)
 {
     nt_origin *origin = transfer->origin;
     nt_exchange *exchange = transfer->exchange;
     nt_file_version *version = &origin->version;
     if (version->proof == NT_PROOF_ADDRESS && !version->tag[0] &&
-        transfer->generation == origin->generation)
+        nt_version_place(transfer->url) == version->place)
         nt_slice_copy(nt_version_tag(&exchange->reply), version->tag, sizeof version->tag);
     if (!transfer->locator->service->resolve &&
         (transfer->redirects || origin->finder == transfer) &&
@@ -85,8 +101,7 @@ static nt_step conclude_refusal(nt_transfer *transfer)
     const nt_reply *reply = &transfer->exchange->reply;
     nt_extent extent;
     if (reply->status == 416) {
-        (void)nt_version_check(&transfer->origin->version, reply, transfer->url, transfer->position,
-                               &extent);
+        (void)check_reply(transfer, &extent);
         return reject(transfer);
     }
     bool is_lasting = reply->status >= 400 && nt_retry_meaning(reply->status) != NT_ERR_NETWORK;
@@ -132,8 +147,7 @@ static nt_step take_range_head(nt_transfer *transfer)
     nt_origin *origin = transfer->origin;
     const nt_reply *reply = &transfer->exchange->reply;
     nt_extent extent;
-    if (nt_version_check(&origin->version, reply, transfer->url, transfer->position, &extent) !=
-        NT_OK)
+    if (check_reply(transfer, &extent) != NT_OK)
         return reject(transfer);
 
     bool is_stream = reply->status == 200 && !nt_reply_field(reply, "Content-Range").length &&
@@ -170,9 +184,8 @@ static nt_step take_whole_head(nt_transfer *transfer)
     const nt_file_version *version = &transfer->origin->version;
     const nt_reply *reply = &transfer->exchange->reply;
     nt_extent extent;
-    nt_status status = version->proof == NT_PROOF_NONE
-                           ? nt_version_check_form(reply, &extent)
-                           : nt_version_check(version, reply, transfer->url, 0, &extent);
+    nt_status status = version->proof == NT_PROOF_NONE ? nt_version_check_form(reply, &extent)
+                                                       : check_reply(transfer, &extent);
     if (status != NT_OK)
         return reject(transfer);
     if (extent.size == NT_SIZE_UNKNOWN && reply->status == 200)

@@ -18,6 +18,8 @@ struct nt_origin {
     char *identity;
     char *memo;
     char *path;
+    char *pinned_url;
+    char *pinned_name;
 
     /* Where reads go. While an indirect origin has no target, one transfer looks for it and the
      * others wait. */

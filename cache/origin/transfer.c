@@ -98,8 +98,8 @@ static nt_step conclude(nt_transfer *self)
 static uint64_t deadline_ms(const nt_transfer *self)
 {
     const nt_exchange *exchange = self->exchange;
-    bool is_flowing = exchange && nt_reply_is_success(&exchange->reply) &&
-                      (exchange->position || exchange->text.length) && !exchange->is_over;
+    bool is_flowing = exchange && nt_reply_is_success(&exchange->reply) && exchange->has_body &&
+                      !exchange->is_over;
     return nt_max(self->progress_ms, is_flowing ? exchange->active_ms : 0) + self->patience_ms;
 }
 

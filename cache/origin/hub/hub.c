@@ -100,7 +100,9 @@ static nt_status describe(nt_origin *origin)
     origin->identity = version->hash[0] ? nt_text_format("%s %s %" PRIu64, origin->locator->url,
                                                          version->hash, version->size)
                                         : file_url(origin);
-    return origin->identity ? NT_OK : nt_failure();
+    origin->pinned_url = nt_hub_url_at(origin->locator, version->commit);
+    origin->pinned_name = nt_hub_name_at(origin->locator, version->commit);
+    return origin->identity && origin->pinned_url && origin->pinned_name ? NT_OK : nt_failure();
 }
 
 static void mask(const nt_locator *locator, char *text)

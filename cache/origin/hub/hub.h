@@ -21,6 +21,10 @@ nt_status nt_hub_adopt(nt_locator *locator);
 /* The file's URL at `revision`. For free(), or NULL with the error set. */
 char *nt_hub_file_url(const nt_locator *locator, const char *revision);
 
+/* Its hf:// URL at `revision`, and the name of that. Each as above. */
+char *nt_hub_url_at(const nt_locator *locator, const char *revision);
+char *nt_hub_name_at(const nt_locator *locator, const char *revision);
+
 extern const nt_service nt_hub_service;
 extern const nt_task nt_hub_resolve_task;
 extern const nt_task nt_hub_list_task;

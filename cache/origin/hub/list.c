@@ -1,6 +1,6 @@
 /* Listing a repository: first the commit of its revision, then the pages of that commit's tree. */
 #include <jansson.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "cache/origin/hub/hub.h"
 #include "cache/origin/policy/url.h"
@@ -58,6 +58,20 @@ static nt_step take_page(nt_transfer *transfer, const json_t *root)
     nt_listing *listing = &transfer->listing;
     if (!json_is_array(root))
         return doubt_form();
+
+    char *next = NULL;
+    nt_slice reference = nt_reply_next_page(&transfer->exchange->reply);
+    /* A mirror's link may name the Hub itself. Only its query is taken, so no other host is asked.
+     */
+    const char *query = memchr(reference.start, '?', reference.length);
+    if (reference.length && !query)
+        return doubt_form();
+    if (query &&
+        nt_url_follow(transfer->url,
+                      (nt_slice){query, reference.length - (size_t)(query - reference.start)},
+                      &next) != NT_OK)
+        return NT_STEP_FAIL;
+
     if (!listing->pages) {
         nt_hub_name_add_url(&hub->name, transfer->asked, &listing->text);
         nt_buffer_add_text(&listing->text, "/\n");
@@ -68,14 +82,6 @@ static nt_step take_page(nt_transfer *transfer, const json_t *root)
             nt_listing_add(listing, nt_slice_of(hub->name.path), text_of(entry, "path"));
     }
 
-    char *next = NULL;
-    nt_slice reference = nt_reply_next_page(&transfer->exchange->reply);
-    if (reference.length && nt_url_follow(transfer->url, reference, &next) != NT_OK)
-        return NT_STEP_FAIL;
-    if (next && !nt_url_same_site(next, transfer->url)) {
-        free(next);
-        return nt_step_with(NT_STEP_FAIL, NT_ERR_PROTOCOL, "its next page is on another host");
-    }
     if (!next && !listing->files && hub->name.path[0])
         return NT_STEP_DONE;
     return nt_transfer_turn_page(transfer, next);

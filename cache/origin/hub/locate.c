@@ -90,6 +90,34 @@ static bool holds_tensors(const char *folder)
     return found;
 }
 
+char *nt_hub_url_at(const nt_locator *locator, const char *revision)
+{
+    const nt_hub *hub = locator->details;
+    nt_buffer url = {0};
+    nt_hub_name_add_url(&hub->name, revision, &url);
+    return nt_buffer_take(&url);
+}
+
+char *nt_hub_name_at(const nt_locator *locator, const char *revision)
+{
+    char *url = nt_hub_url_at(locator, revision);
+    if (!url || strcmp(locator->url, PUBLIC_ENDPOINT) == 0)
+        return url;
+    char *name = nt_text_format("%s at %.*s", url, (int)strlen(locator->url) - 1, locator->url);
+    free(url);
+    return name;
+}
+
+static nt_status use_snapshot(nt_locator *locator, const char *path, nt_slice commit)
+{
+    char revision[NT_HASH_BYTES];
+    nt_slice_copy(commit, revision, sizeof revision);
+    char *url = nt_hub_url_at(locator, revision);
+    nt_status status = url ? nt_locator_set_path(locator, path) : nt_failure();
+    locator->pinned_url = url;
+    return status;
+}
+
 static nt_status use_snapshot_if_any(nt_locator *locator)
 {
     const nt_hub *hub = locator->details;
@@ -110,18 +138,14 @@ static nt_status use_snapshot_if_any(nt_locator *locator)
         nt_text_format("%s/snapshots/%.*s/%s", hub->folder, NT_SLICE_ARGS(commit), hub->name.path);
     nt_status status = path ? NT_OK : nt_failure();
     if (path && stat(path, &about) == 0 && (S_ISREG(about.st_mode) || holds_tensors(path)))
-        status = nt_locator_set_path(locator, path);
+        status = use_snapshot(locator, path, commit);
     free(path);
     return status;
 }
 
 static nt_status set_names(nt_locator *locator, const nt_hub_name *name)
 {
-    nt_buffer text = {0};
-    nt_hub_name_add_url(name, name->revision, &text);
-    if (strcmp(locator->url, PUBLIC_ENDPOINT) != 0)
-        nt_buffer_format(&text, " at %.*s", (int)strlen(locator->url) - 1, locator->url);
-    locator->name = nt_buffer_take(&text);
+    locator->name = nt_hub_name_at(locator, name->revision);
     locator->family =
         nt_text_format("%s%s/%s@%s", locator->url, name->type, name->repository, name->revision);
     return locator->name && locator->family ? NT_OK : nt_failure();

@@ -39,8 +39,9 @@ static const char *const signing_parameters[] = {"AWSAccessKeyId",
                                                  "skv",
                                                  NULL};
 
-static const char *const secret_words[] = {"token", "key", "secret",     "pass",   "auth",
-                                           "sig",   "jwt", "credential", "session"};
+static const char *const secret_words[] = {
+    "token", "key",  "secret", "pass", "auth", "sig",  "jwt",    "credential", "session",
+    "hmac",  "hdnt", "pwd",    "md5",  "hash", "code", "verify", "nonce"};
 
 static bool is_part_of_signature(nt_slice name)
 {
@@ -55,6 +56,14 @@ static bool looks_secret(nt_slice name)
             return true;
     }
     return false;
+}
+
+bool nt_secret_may_be_renewed(nt_slice parameter)
+{
+    static const char *const times[] = {"e", "t", "ts", "time", "timestamp", NULL};
+    nt_slice name = nt_slice_next(&parameter, "=");
+    return is_part_of_signature(name) || looks_secret(name) || nt_slice_is_one_of(name, times) ||
+           nt_slice_skip(&name, "exp");
 }
 
 bool nt_secret_is_signed(const char *url)
@@ -123,6 +132,14 @@ void nt_secret_mask(char *text, nt_slice secret)
     while ((text = memmem(text, (size_t)(end - text), secret.start, secret.length))) {
         memset(text, '*', secret.length);
         text += secret.length;
+    }
+}
+
+void nt_secret_mask_basic(char *text)
+{
+    while ((text = strstr(text, "Basic "))) {
+        text += strlen("Basic ");
+        memset(text, '*', strspn(text, NT_ALPHANUMERIC "+/="));
     }
 }
 

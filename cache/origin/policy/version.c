@@ -14,7 +14,13 @@ enum {
 
 uint64_t nt_version_place(const char *url)
 {
-    return nt_secret_fingerprint(nt_url_path(url)) >> 1;
+    uint64_t place = nt_secret_fingerprint(nt_url_path(url));
+    for (nt_slice query = nt_url_query(url); query.length;) {
+        nt_slice parameter = nt_slice_next(&query, "&");
+        if (!nt_secret_may_be_renewed(parameter))
+            place += nt_secret_fingerprint(parameter);
+    }
+    return place >> 1;
 }
 
 nt_slice nt_version_tag(const nt_reply *reply)
@@ -82,8 +88,9 @@ static nt_status fail_unproven(const nt_reply *reply)
     if (nt_reply_is_page(reply))
         return nt_fail(NT_ERR_PROTOCOL, "a web page came in place of the file (does this network "
                                         "want a login?)");
-    return nt_fail(NT_ERR_PROTOCOL, "the origin's reply lacks the validator that the file was "
-                                    "opened with");
+    return nt_fail(NT_ERR_PROTOCOL,
+                   "the origin's reply has no validator to show that it is the file that was "
+                   "opened");
 }
 
 static nt_status fail_changed(const char *what)
@@ -94,7 +101,8 @@ static nt_status fail_changed(const char *what)
                    what);
 }
 
-static nt_status check_validator(const nt_file_version *version, const nt_reply *reply)
+static nt_status check_validator(const nt_file_version *version, const nt_reply *reply,
+                                 uint64_t place)
 {
     uint64_t modified = 0;
     nt_slice tag = version->proof == NT_PROOF_TAG ? strong_tag(reply) : nt_version_tag(reply);
@@ -106,7 +114,9 @@ static nt_status check_validator(const nt_file_version *version, const nt_reply 
     }
     if (!tag.length && version->proof == NT_PROOF_TAG)
         return fail_unproven(reply);
-    if (tag.length && version->tag[0] && !nt_slice_equals(tag, version->tag))
+    /* A CDN that we are sent on to has tags of its own. */
+    bool is_comparable = version->proof != NT_PROOF_ADDRESS || place == version->place;
+    if (is_comparable && tag.length && version->tag[0] && !nt_slice_equals(tag, version->tag))
         return fail_changed("ETag");
     return NT_OK;
 }
@@ -114,18 +124,22 @@ static nt_status check_validator(const nt_file_version *version, const nt_reply 
 nt_status nt_version_check(const nt_file_version *version, const nt_reply *reply, const char *url,
                            uint64_t offset, nt_extent *extent)
 {
+    uint64_t place = nt_version_place(url);
     nt_status status = nt_version_check_form(reply, extent);
     if (status == NT_OK && reply->status != 416)
-        status = check_validator(version, reply);
+        status = check_validator(version, reply, place);
     if (status != NT_OK)
         return status;
 
-    bool has_validator = version->proof == NT_PROOF_TAG || version->proof == NT_PROOF_DATE;
-    if (!has_validator && extent->size != version->size && nt_reply_is_page(reply))
+    /* With no validator, only its size or range tells the file from an error sent as a 200. */
+    bool is_vouched_for = version->proof == NT_PROOF_DATE ||
+                          (version->tag[0] && nt_slice_equals(nt_version_tag(reply), version->tag));
+    if (!is_vouched_for && extent->size != version->size &&
+        (extent->end == NT_SIZE_UNKNOWN || nt_reply_is_page(reply)))
         return fail_unproven(reply);
     if (extent->size != NT_SIZE_UNKNOWN && extent->size != version->size)
         return fail_changed("size");
-    if (version->proof != NT_PROOF_ADDRESS && nt_version_place(url) != version->place)
+    if (version->proof != NT_PROOF_ADDRESS && place != version->place && place != version->alias)
         return fail_changed("redirect");
     if (reply->status == 416)
         return nt_fail(NT_ERR_PROTOCOL, "the origin answers 416 for a range within the file");

@@ -21,14 +21,16 @@ enum {
 typedef struct nt_file_version {
     nt_proof proof;
     uint64_t size;
-    uint64_t modified;          /* for NT_PROOF_DATE */
-    char tag[NT_TAG_BYTES];     /* without quotes */
-    uint64_t place;             /* of the URL that answered: a validator means nothing at another */
+    uint64_t modified;      /* for NT_PROOF_DATE */
+    char tag[NT_TAG_BYTES]; /* without quotes */
+    uint64_t place;         /* of the URL that answered: a validator means nothing at another */
+    uint64_t alias; /* where a GET of that URL leads, if only HEAD stays there; not in the memo */
     char commit[NT_HASH_BYTES]; /* on the Hub */
     char hash[NT_HASH_BYTES];   /* on the Hub: of the content, if it says */
 } nt_file_version;
 
-/* A fingerprint of a clean URL's path: what mirrors, and new signatures, leave as it is. */
+/* A fingerprint of what mirrors, and new signatures, leave as it is in a clean URL: its path, and
+ * the rest of its query. */
 uint64_t nt_version_place(const char *url);
 
 /* The ETag without its quotes or "W/"; empty if there is none. */

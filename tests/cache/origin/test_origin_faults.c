@@ -1,4 +1,5 @@
 /* Bad networks. Every read here also asserts that each byte it was given is right. */
+#include "cache/origin/transfer.h"
 #include "common/os.h"
 #include "tests/cache/origin/client.h"
 
@@ -121,6 +122,24 @@ TEST(silence_ends_at_the_timeout)
     uint64_t start_ms = nt_now_ms();
     assert_fails(read_pattern(origin, SEED, 0, 10), NT_ERR_TIMEOUT, "no progress for 1 s");
     assert_true(nt_now_ms() - start_ms >= 1000);
+}
+
+/* Each reply is a head after 0.3 s and then silence, so nothing ever puts the deadline off. */
+TEST(head_with_no_body_is_no_progress)
+{
+    nt_origin *origin = open_then("fault=stall&delay_ms=300");
+    the.patience_ms = 1000;
+    errand read = {0};
+    errand_start(&read, NT_JOB_READ, origin, 100, 1);
+    for (bool has_ended = false; !has_ended; nt_sleep_ms(5)) {
+        nt_net_pause(the.net);
+        const nt_transfer *transfer = read.job.transfer;
+        has_ended = !transfer;
+        bool is_late = transfer && nt_transfer_wake_ms(transfer) > transfer->progress_ms + 1000;
+        nt_net_resume(the.net);
+        assert_false(is_late);
+    }
+    assert_int_equal(errand_check(&read, SEED), NT_ERR_TIMEOUT);
 }
 
 TEST(slow_progress_outlasts_the_timeout)
@@ -263,6 +282,7 @@ int main(void)
         origin_test(origin_that_always_sends_less_is_asked_for_the_rest),
         origin_test(stalled_part_is_tried_again_before_the_timeout),
         origin_test(silence_ends_at_the_timeout),
+        origin_test(head_with_no_body_is_no_progress),
         origin_test(slow_progress_outlasts_the_timeout),
         origin_test(lasting_outage_ends_at_the_timeout_with_the_origins_reason),
         origin_test(retry_after_is_obeyed),

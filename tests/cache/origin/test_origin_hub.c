@@ -184,7 +184,10 @@ TEST(token_goes_to_the_hub_alone)
         assert_int_equal(occurrences(line, HUB_TOKEN), strncmp(line, "hub ", 4) == 0);
 
     hub_set(&hub, NT_TEXT("page=1&next_page_at=%s", the.other.url));
-    assert_fails(list("hf://o/n", NULL), NT_ERR_PROTOCOL, "another host");
+    const char *listing = NULL;
+    assert_ok(list("hf://o/n", &listing));
+    assert_int_equal(occurrences(listing, "\n"), 3);
+    assert_int_equal(nt_test_server_counters(&the.other).requests, 0);
     assert_int_equal(open_origin(NT_TEXT("%s/o/n/resolve/main/x", the.other.url), NULL),
                      NT_ERR_NOT_FOUND);
     assert_int_equal(requested(&the.other, HUB_TOKEN), 0);

@@ -42,6 +42,9 @@ static int start_servers(void **state)
     misnamed_port = nt_test_reserve_port(&keeper);
     nginx = nt_test_nginx_start(
         root.text, NT_TEXT("listen 127.0.0.2:%u ssl; gzip on; gzip_types *; absolute_redirect off;"
+                           "location /echo { return 403 $http_authorization; }"
+                           "location /front { if ($request_method = GET) { return 307 /file; } "
+                           "rewrite ^ /file break; }"
                            "location /moved { return 301 /file; }"
                            "location /down { return 302 http://127.0.0.1:$server_port/file; }"
                            "location /whole/ { rewrite ^/whole(.*) $1 break; max_ranges 0; }"
@@ -126,6 +129,21 @@ TEST(replaced_file_is_noticed_by_tag_and_by_date)
     assert_fails(read_pattern(by_date, SEED, 1, 10), NT_ERR_CHANGED, "Last-Modified");
 }
 
+TEST(origin_may_answer_head_itself_and_redirect_get)
+{
+    nt_origin *origin = must_open(PLAIN("front"));
+    assert_int_equal(read_parts(origin, SEED, 4, 1000), 0);
+    assert_ok(read_pattern(origin, SEED, 5, 1000));
+    assert_int_equal(counted("fetch.requests"), 1 + 2 * 4 + 1);
+}
+
+TEST(password_that_the_origin_echoes_is_masked)
+{
+    assert_fails(
+        open_origin(NT_TEXT("http://me:hunter2@%s/echo", strrchr(nginx.url, '/') + 1), NULL),
+        NT_ERR_DENIED, "(Basic ****************)");
+}
+
 TEST(proxy_variables_are_followed)
 {
     trust_by("SSL_CERT_FILE");
@@ -161,6 +179,8 @@ int main(void)
         origin_test(redirect_from_https_to_http_is_refused),
         origin_test(stream_over_tls_pauses_between_reads),
         origin_test(replaced_file_is_noticed_by_tag_and_by_date),
+        origin_test(origin_may_answer_head_itself_and_redirect_get),
+        origin_test(password_that_the_origin_echoes_is_masked),
         origin_test(proxy_variables_are_followed),
         origin_test(bad_proxy_is_named_without_its_password),
     };

@@ -210,6 +210,73 @@ TEST(file_in_the_users_hub_cache_is_not_fetched)
     free(requests);
 }
 
+#define INDEX "model.safetensors.index.json"
+
+/* Two shards, "a" and "b", each with one byte: the commit's first letter. */
+static void publish_shards(const char *commit)
+{
+    nt_test_text folder = nt_test_format("%s/models/o/n/%s", hub.root.text, commit);
+    hub_publish(&hub, "models/o/n", commit, "README", 0, 1);
+    nt_test_write_text(NT_TEXT("%s/" INDEX, folder.text),
+                       "{\"weight_map\": {\"a\": \"a\", \"b\": \"b\"}}");
+    for (const char *name = "ab"; *name; name++) {
+        nt_test_text shard =
+            nt_test_format("%-8s{\"%c\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]}}%c",
+                           "", *name, *commit);
+        size_t length = strlen(shard.text);
+        memset(shard.text, 0, 8);
+        shard.text[0] = (char)(length - 9);
+        nt_test_write_bytes(NT_TEXT("%s/%c", folder.text, *name), shard.text, length);
+    }
+}
+
+static void read_shards_of_commit_a(void)
+{
+    nt_model *model = NULL;
+    assert_ok(nt_model_open("hf://o/n/" INDEX, &model));
+    assert_int_equal(*(const char *)nt_model_find(model, "a")->data, 'a');
+    assert_int_equal(*(const char *)nt_model_find(model, "b")->data, 'a');
+    nt_model_close(model);
+}
+
+static void read_one_shard_of_commit_b(void)
+{
+    nt_model *model = NULL;
+    assert_ok(nt_model_open("hf://o/n/a", &model));
+    assert_int_equal(*(const char *)nt_model_find(model, "a")->data, 'b');
+    nt_model_close(model);
+}
+
+TEST(offline_shards_are_of_their_indexs_commit)
+{
+    publish_shards(COMMIT_A);
+    assert_runs(read_shards_of_commit_a);
+    publish_shards(COMMIT_B);
+    assert_runs(read_one_shard_of_commit_b);
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_runs(read_shards_of_commit_a);
+}
+
+TEST(index_from_the_users_hub_cache_still_pins_its_shards)
+{
+    publish_shards(COMMIT_A);
+    char *index =
+        nt_test_read_file(NT_TEXT("%s/models/o/n/" COMMIT_A "/" INDEX, hub.root.text), NULL);
+    nt_test_text folder = nt_test_format("%s/.cache/huggingface/hub/models--o--n", the.home.text);
+    nt_test_write_text(NT_TEXT("%s/snapshots/" COMMIT_A "/" INDEX, folder.text), index);
+    nt_test_write_text(NT_TEXT("%s/refs/main", folder.text), COMMIT_A);
+    free(index);
+    assert_runs(read_shards_of_commit_a);
+    char *requests = hub_take_log(&hub);
+    assert_int_equal(occurrences(requests, "/resolve/main/"), 1);
+    free(requests);
+
+    publish_shards(COMMIT_B);
+    assert_runs(read_one_shard_of_commit_b);
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_runs(read_shards_of_commit_a);
+}
+
 static nt_test_nginx nginx;
 
 static void exit_in_mid_transfer(void)
@@ -243,6 +310,8 @@ int main(void)
         pointer_test(cached_file_opens_with_a_warning_when_the_origin_fails),
         pointer_test(token_and_signature_reach_no_log_statistic_or_cache_file),
         pointer_test(file_in_the_users_hub_cache_is_not_fetched),
+        pointer_test(offline_shards_are_of_their_indexs_commit),
+        pointer_test(index_from_the_users_hub_cache_still_pins_its_shards),
         pointer_test(exit_with_tls_transfers_in_flight_is_clean),
     };
     hub = hub_start();

@@ -101,6 +101,30 @@ TEST(weak_tag_that_changes_overrules_a_date_that_does_not)
                  NT_ERR_CHANGED, "ETag");
 }
 
+TEST(file_with_no_validator_is_told_from_an_error_by_its_size)
+{
+    nt_file_version version = learn("ETag: \"a\"");
+    nt_extent extent;
+    version.proof = NT_PROOF_ADDRESS;
+    assert_fails(
+        nt_version_check(&version, reply_of("200\nTransfer-Encoding: chunked"), URL, 0, &extent),
+        NT_ERR_PROTOCOL, "no validator");
+    assert_ok(nt_version_check(&version, reply_of("200\nETag: \"a\""), URL, 0, &extent));
+    assert_ok(
+        nt_version_check(&version, reply_of("206\nContent-Range: bytes 0-9/*"), URL, 0, &extent));
+
+    const nt_reply *other = reply_of("200\nETag: \"b\"\nContent-Length: 100");
+    assert_fails(nt_version_check(&version, other, URL, 0, &extent), NT_ERR_CHANGED, "ETag");
+    assert_ok(nt_version_check(&version, other, "http://cdn.test/blob", 0, &extent));
+}
+
+TEST(place_follows_what_chooses_the_file_and_not_its_signature)
+{
+    uint64_t place = nt_version_place(URL "?id=1&Expires=1&token=a");
+    assert_int_equal(place, nt_version_place(URL "?token=b&Expires=2&id=1"));
+    assert_int_not_equal(place, nt_version_place(URL "?id=2&Expires=1&token=a"));
+}
+
 TEST(memo_keeps_a_version_and_damage_shows)
 {
     nt_file_version version = learn("ETag: \"a, b%20\xff\"");
@@ -185,6 +209,8 @@ int main(void)
         cmocka_unit_test(only_a_strong_tag_or_a_settled_date_is_a_validator),
         cmocka_unit_test(each_reply_is_held_to_the_version),
         cmocka_unit_test(weak_tag_that_changes_overrules_a_date_that_does_not),
+        cmocka_unit_test(file_with_no_validator_is_told_from_an_error_by_its_size),
+        cmocka_unit_test(place_follows_what_chooses_the_file_and_not_its_signature),
         cmocka_unit_test(memo_keeps_a_version_and_damage_shows),
         cmocka_unit_test(origin_says_how_long_to_wait),
         cmocka_unit_test(next_page_is_found_among_links),

@@ -48,6 +48,8 @@ TEST(names_hold_no_secret)
     check_names(cases, NT_COUNT_OF(cases));
 
     nt_test_text name = name_of("https://example.test/get?access_token=hunter2");
+    assert_null(
+        strstr(name_of("https://example.test/?hdnts=hmac=hunter2&pwd=hunter2").text, "hunter2"));
     assert_null(strstr(name.text, "hunter2"));
     assert_string_not_equal(name.text, name_of("https://example.test/get?access_token=other").text);
 }
@@ -100,6 +102,9 @@ TEST(malformed_url_is_refused_without_its_password)
     static const pair cases[] = {
         {"", "empty"},
         {"ftp://me:hunter2@example.test/a", "scheme, ftp,"},
+        {"me:hunter2@example.test/a", "no local file"},
+        {"\"https://example.test/a?sig=hunter2\"", "no local file"},
+        {"example.test/a?token=hunter2", "no local file"},
         {"http://", "no host"},
         {"http:///a", "no host"},
         {"http://me:hunter2@/a", "no host"},
