@@ -13,7 +13,8 @@
  *
  * Touches are served by threads that use malloc, and that stand still during a fork. So a signal
  * handler that may have interrupted malloc should touch only pinned bytes; and so should a thread
- * that a pthread_atfork handler waits for, if that was registered before this library was loaded. */
+ * that a pthread_atfork handler waits for, if that was registered before this library was loaded.
+ */
 #ifndef NETTENSORS_REMOTE_H
 #define NETTENSORS_REMOTE_H
 
@@ -46,9 +47,9 @@ NT_API nt_status nt_prefetch(const void *ptr, size_t length);
  * ahead of, as touches are. */
 NT_API nt_status nt_fetch(const void *ptr, size_t length);
 
-/* As nt_fetch, but with no read-ahead, and the range stays until nt_unpin of the same range or nt_free, unless its bytes in
- * the cache are destroyed. Pins nest. A forked child has them too: fork fetches again any that the
- * disk had no room for. */
+/* As nt_fetch, but with no read-ahead, and the range stays until nt_unpin of the same range or
+ * nt_free, unless its bytes in the cache are destroyed. Pins nest. A forked child has them too:
+ * fork fetches again any that the disk had no room for. */
 NT_API nt_status nt_pin(const void *ptr, size_t length);
 NT_API nt_status nt_unpin(const void *ptr, size_t length);
 
