@@ -8,9 +8,9 @@
 
 #include "allocator/thread.h"
 
-#define NT_CREDIT_BYTES                                                                            \
-    (64 * NT_KIB) /* a thread takes this much ahead, and keeps twice as much                       \
-                   */
+/* A thread takes this much ahead, and keeps twice as much. Nobody else can take it back, so it is a
+ * small share of the limit. */
+extern _Atomic uint64_t nt_credit_bytes;
 
 /* What to ask malloc for. Aligning by hand is several times faster than glibc's posix_memalign. */
 static inline size_t nt_block_bytes(size_t bytes, size_t alignment)
@@ -41,7 +41,7 @@ static inline void *nt_block_take(nt_thread *self, size_t block_bytes)
 static inline void nt_block_give(nt_thread *self, void *block, size_t block_bytes)
 {
     uint64_t credit_bytes = self ? NT_LOAD(self->credit_bytes) + block_bytes : UINT64_MAX;
-    if (credit_bytes <= 2 * NT_CREDIT_BYTES)
+    if (credit_bytes <= 2 * NT_LOAD(nt_credit_bytes))
         NT_STORE(self->credit_bytes, credit_bytes);
     else
         nt_block_refund(self, block_bytes);

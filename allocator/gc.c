@@ -77,20 +77,33 @@ bool nt_gc_start(void)
     return has_threads;
 }
 
+static void insert(nt_chore *chore, uint64_t delay_ms)
+{
+    if (chore->is_scheduled)
+        return;
+    chore->is_scheduled = true;
+    chore->due_ms = nt_now_ms() + delay_ms;
+    nt_chore **link = &chores;
+    while (*link && (*link)->due_ms <= chore->due_ms)
+        link = &(*link)->next;
+    chore->next = *link;
+    *link = chore;
+    pthread_cond_broadcast(&changed);
+}
+
 void nt_gc_enqueue(nt_chore *chore, uint64_t delay_ms)
 {
     nt_lock_take(&gc_lock);
-    if (!chore->is_scheduled) {
-        chore->is_scheduled = true;
-        chore->due_ms = nt_now_ms() + delay_ms;
-        nt_chore **link = &chores;
-        while (*link && (*link)->due_ms <= chore->due_ms)
-            link = &(*link)->next;
-        chore->next = *link;
-        *link = chore;
-        start_threads();
-        pthread_cond_broadcast(&changed);
-    }
+    insert(chore, delay_ms);
+    start_threads();
+    nt_lock_drop(&gc_lock);
+}
+
+void nt_gc_nudge(nt_chore *chore)
+{
+    nt_lock_take(&gc_lock);
+    if (thread_count > 0)
+        insert(chore, 0);
     nt_lock_drop(&gc_lock);
 }
 

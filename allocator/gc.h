@@ -23,6 +23,9 @@ static inline void nt_gc_schedule(nt_chore *chore, uint64_t delay_ms)
         nt_gc_enqueue(chore, delay_ms);
 }
 
+/* Runs `chore` soon, but starts no thread for it; so the cache's threads may call this one. */
+void nt_gc_nudge(nt_chore *chore);
+
 /* Starts the threads if need be. False if there are none. */
 bool nt_gc_start(void);
 

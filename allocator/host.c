@@ -125,7 +125,7 @@ static void clear_shelf(nt_thread *thread)
     for (size_t slot = 0; slot < NT_SHELF_SLOTS; slot++) {
         nt_chunk *chunk = thread->shelf[slot] ? atomic_exchange(&thread->shelf[slot], NULL) : NULL;
         if (chunk)
-            nt_pool_give(chunk);
+            (void)nt_pool_give(chunk);
     }
 }
 
@@ -182,7 +182,7 @@ static void prepare(void *unused, size_t bytes, size_t count)
     }
     nt_stats_add(NT_STAT_CHUNK_PREPARED, taken);
     while (taken > 0)
-        nt_pool_give(chunks[--taken]);
+        (void)nt_pool_give(chunks[--taken]);
 }
 
 static nt_chunk *take_after_miss(nt_thread *self, nt_take *take)
@@ -224,8 +224,8 @@ void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk)
 {
     if (self && chunk->bytes <= shelf_chunk_bytes && chunk->segment->pool == &pool)
         chunk = put_on_shelf(self, chunk);
-    if (chunk)
-        nt_pool_give(chunk);
+    if (chunk && nt_pool_give(chunk))
+        nt_upkeep_note_excess();
     nt_upkeep_note_cached();
 }
 
@@ -240,11 +240,6 @@ uint64_t nt_host_trim(uint64_t bytes)
 {
     clear_shelves();
     return nt_pool_trim(&pool, bytes);
-}
-
-static void reclaim(uint64_t bytes)
-{
-    (void)nt_host_trim(bytes);
 }
 
 bool nt_host_age(void)
@@ -269,11 +264,12 @@ void nt_host_configure(void)
     if (!pool.provider) {
         page_bytes = nt_page_bytes();
         nt_pool_init(&pool, &provider, &pool_lock);
-        nt_host_set_reclaimer(NT_RECLAIM_CHUNKS, reclaim);
+        nt_host_set_reclaimer(NT_RECLAIM_CHUNKS, nt_upkeep_reclaim);
         nt_stats_set_reader(NT_STAT_CHUNK_CACHED_BYTES, shelved_bytes);
     }
     nt_pool_limits limits = nt_chunk_limits(nt_host_limit_bytes());
     nt_pool_set_limits(&pool, limits);
+    nt_credit_bytes = nt_min(nt_host_limit_bytes() / 4096, 64 * NT_KIB);
     nt_small_below_bytes = nt_option(NT_OPT_CHECK_ACCESS)->number ? 0 : 8 * page_bytes;
 
     /* The pool does not see the shelves, so a small cap could not be kept with them. */

@@ -146,6 +146,11 @@ nt_status nt_point_check_range(const char *call, const nt_point *point, const vo
 {
     size_t offset = (size_t)((const char *)ptr - point->base);
     size_t rest = point->bytes - offset;
+    if (*length == NT_TO_END && point->flags & NT_POINT_WORKSPACE)
+        return nt_fail(
+            NT_ERR_INVALID,
+            "%s: a workspace does not know where its tensors end: give a length, not NT_TO_END",
+            call);
     if (*length == NT_TO_END)
         *length = rest;
     if (*length <= rest)

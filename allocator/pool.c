@@ -159,10 +159,14 @@ static nt_chunk *carve(nt_pool *pool, nt_chunk *chunk, size_t skip, nt_take *tak
 }
 
 /* One small chunk would keep a large segment from ever being released. */
-static bool would_strand(const nt_pool *pool, const nt_chunk *chunk, size_t bytes)
+static bool would_strand(const nt_pool *pool, const nt_chunk *chunk, const nt_take *take)
 {
-    return is_whole_segment(chunk) && !chunk->segment->extent.warmth &&
-           chunk->bytes - bytes > pool->limits.stranded_bytes;
+    const nt_extent *extent = &chunk->segment->extent;
+    if (extent->warmth)
+        return false;
+    if (take->most_segment_bytes > 0)
+        return extent->bytes > take->most_segment_bytes;
+    return is_whole_segment(chunk) && chunk->bytes - take->bytes > pool->limits.stranded_bytes;
 }
 
 nt_chunk *nt_pool_take(nt_pool *pool, nt_take *take)
@@ -170,7 +174,7 @@ nt_chunk *nt_pool_take(nt_pool *pool, nt_take *take)
     take->cold_bytes = 0;
     nt_lock_take(pool->lock);
     nt_chunk *chunk = nt_bins_fit(&pool->bins, take->bytes + take->alignment);
-    if (chunk && would_strand(pool, chunk, take->bytes))
+    if (chunk && would_strand(pool, chunk, take))
         chunk = NULL;
     if (chunk) {
         size_t skip = take->alignment ? -(uintptr_t)chunk->base & (take->alignment - 1) : 0;
@@ -259,8 +263,8 @@ static bool unlock_and_release(nt_pool *pool, const nt_extent *released)
     return is_gone;
 }
 
-/* Called with the lock, which it drops. */
-static void give_and_unlock(nt_pool *pool, nt_chunk *chunk)
+/* Called with the lock, which it drops. Returns as nt_pool_give. */
+static bool give_and_unlock(nt_pool *pool, nt_chunk *chunk)
 {
     nt_segment *segment = chunk->segment;
     size_t bytes = chunk->bytes;
@@ -272,18 +276,22 @@ static void give_and_unlock(nt_pool *pool, nt_chunk *chunk)
 
     nt_extent released = {0};
     uint64_t excess = nt_less(NT_LOAD(pool->cached_bytes), pool->limits.cached_bytes);
-    if (bytes > pool->limits.chunk_bytes)
-        excess = nt_max(excess, bytes);
-    if (excess > 0)
+    uint64_t oversize = bytes > pool->limits.chunk_bytes ? bytes : 0;
+    bool is_eager = !segment->extent.warmth;
+    excess = nt_max(excess, oversize);
+    if (is_eager)
+        pool->oversize_bytes += oversize;
+    else if (excess > 0)
         (void)shed(pool, chunk, excess, false, &released);
     (void)unlock_and_release(pool, &released);
+    return is_eager && excess > 0;
 }
 
-void nt_pool_give(nt_chunk *chunk)
+bool nt_pool_give(nt_chunk *chunk)
 {
     nt_pool *pool = chunk->segment->pool;
     nt_lock_take(pool->lock);
-    give_and_unlock(pool, chunk);
+    return give_and_unlock(pool, chunk);
 }
 
 bool nt_pool_resize(nt_chunk *chunk, size_t bytes)
@@ -292,7 +300,7 @@ bool nt_pool_resize(nt_chunk *chunk, size_t bytes)
     nt_lock_take(pool->lock);
     nt_chunk *rest = bytes < chunk->bytes ? split(pool, chunk, bytes) : NULL;
     if (rest) {
-        give_and_unlock(pool, rest);
+        (void)give_and_unlock(pool, rest);
         return true;
     }
     nt_chunk *after = chunk->after;
@@ -326,6 +334,16 @@ uint64_t nt_pool_trim(nt_pool *pool, uint64_t bytes)
     while (total < bytes && trim_step(pool, bytes - total, false, &total))
         continue;
     return total;
+}
+
+void nt_pool_shed(nt_pool *pool)
+{
+    nt_lock_take(pool->lock);
+    uint64_t bytes =
+        nt_max(nt_less(pool->cached_bytes, pool->limits.cached_bytes), pool->oversize_bytes);
+    pool->oversize_bytes = 0;
+    nt_lock_drop(pool->lock);
+    (void)nt_pool_trim(pool, bytes);
 }
 
 bool nt_pool_age(nt_pool *pool)

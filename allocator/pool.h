@@ -55,6 +55,7 @@ struct nt_pool {
     const nt_provider *provider;
     nt_lock *lock; /* guards what follows; pools may share one */
     nt_pool_limits limits;
+    uint64_t oversize_bytes; /* of eager chunks, freed since the last nt_pool_shed */
     nt_list segments;
     nt_slab chunk_records;
     nt_slab segment_records;
@@ -65,10 +66,12 @@ struct nt_pool {
 /* Sizes are multiples of a unit that the pool's user chooses, and to which segments are aligned. */
 typedef struct nt_take {
     size_t bytes;
-    size_t alignment;  /* a power of two above the unit, or 0 */
-    bool only_cached;  /* fail rather than commit */
-    size_t cold_bytes; /* out: what was, or would have to be, committed; 0 if nothing fits */
-    size_t used_bytes; /* out: past this, the chunk is known to hold zeros */
+    size_t alignment; /* a power of two above the unit, or 0 */
+    size_t
+        most_segment_bytes; /* of an eager one to cut it from, in place of stranded_bytes; or 0 */
+    bool only_cached;       /* fail rather than commit */
+    size_t cold_bytes;      /* out: what was, or would have to be, committed; 0 if nothing fits */
+    size_t used_bytes;      /* out: past this, the chunk is known to hold zeros */
 } nt_take;
 
 /* `pool` is zeroed. */
@@ -82,8 +85,12 @@ nt_chunk *nt_pool_take(nt_pool *pool, nt_take *take);
  */
 nt_status nt_pool_add(nt_pool *pool, const nt_extent *extent, size_t bytes, nt_chunk **chunk);
 
-/* Gives a chunk back to the pool that it came from. */
-void nt_pool_give(nt_chunk *chunk);
+/* Gives a chunk back to the pool that it came from. Releasing an eager segment may wait for a whole
+ * device, so that is left to nt_pool_shed: true if it is due. */
+bool nt_pool_give(nt_chunk *chunk);
+
+/* Gives back what is above the pool's limits. */
+void nt_pool_shed(nt_pool *pool);
 
 /* Makes a chunk shorter, or longer where the memory after it is free and can be paid for. */
 bool nt_pool_resize(nt_chunk *chunk, size_t bytes);

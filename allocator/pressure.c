@@ -103,9 +103,7 @@ static bool trim_host(nt_shortage shortage)
         nt_thread_return_credit(nt_this_thread);
     uint64_t bytes = missing_bytes(shortage);
     uint64_t given = nt_host_trim(bytes);
-    given += nt_pinned_trim(nt_less(bytes, given));
-    for (nt_device *device = nt_device_newest(); device; device = device->older)
-        given += device->facts.is_host_ram ? nt_device_trim(device, nt_less(bytes, given)) : 0;
+    given += nt_device_pools_trim_host(nt_less(bytes, given));
     if (given > 0)
         return true;
     if (!nt_host_take(shortage.bytes)) /* asks the cache too */
@@ -144,7 +142,12 @@ static bool take_step(nt_relief *relief, nt_shortage shortage, nt_status *status
     bool is_worth_waiting = nt_now_ms() < relief->patient_until_ms &&
                             (is_coming || pending_bytes >= nt_max(missing_bytes(shortage), 1));
     if (!is_worth_waiting && demote(relief, shortage.device, status)) {
-        renew_patience(relief); /* or one slow kernel would empty the device */
+        if (*status == NT_ERR_BUSY) {
+            *status = NT_OK;
+            nt_pause_between_polls(&relief->pauses);
+        } else {
+            renew_patience(relief); /* or one slow kernel would empty the device */
+        }
         return true;
     }
     if (!is_coming && pending_bytes == 0)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "allocator/device/memory.h"
+#include "allocator/device/pending.h"
 #include "allocator/gc.h"
 #include "common/options.h"
 
@@ -39,6 +40,30 @@ void nt_upkeep_note_cached(void)
     static nt_chore chore = {.run = age_pools};
     if (!chore.is_scheduled)
         nt_gc_enqueue(&chore, nt_option(NT_OPT_CHUNK_IDLE)->number);
+}
+
+void nt_upkeep_note_excess(void)
+{
+    static nt_chore chore = {.run = nt_device_pools_shed};
+    nt_gc_schedule(&chore, 0);
+}
+
+static _Atomic uint64_t bytes_to_reclaim;
+
+static void reclaim_from_devices(void)
+{
+    (void)nt_pending_retire(&(size_t){0});
+    (void)nt_device_pools_trim_host(atomic_exchange(&bytes_to_reclaim, 0));
+}
+
+void nt_upkeep_reclaim(uint64_t bytes)
+{
+    static nt_chore chore = {.run = reclaim_from_devices};
+    uint64_t missing_bytes = nt_less(bytes, nt_host_trim(bytes));
+    if (missing_bytes > 0 && nt_device_newest()) {
+        bytes_to_reclaim = missing_bytes;
+        nt_gc_nudge(&chore);
+    }
 }
 
 /* How much more the pool may cache and still be under a tenth of its cap. */

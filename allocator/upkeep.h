@@ -11,6 +11,12 @@ enum {
 /* Call it after giving memory to any pool. Nearly always one load. */
 void nt_upkeep_note_cached(void);
 
+/* Has a GC thread give back what the pinned and device pools hold above their caps. */
+void nt_upkeep_note_excess(void);
+
+/* For NT_RECLAIM_CHUNKS. What needs a device's runtime is left to a GC thread, and comes later. */
+void nt_upkeep_reclaim(uint64_t bytes);
+
 /* Puts up to `count` chunks of `bytes` into a pool, as far as there is room without making any. */
 typedef void nt_prepare_fn(void *owner, size_t bytes, size_t count);
 

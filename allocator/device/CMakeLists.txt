@@ -8,7 +8,7 @@ find_package(CUDAToolkit 11 QUIET)
 if(CUDAToolkit_FOUND)
     # The static runtime needs only the driver, and fails cleanly without that.
     nt_add_module(cuda cuda.c)
-    target_link_libraries(nt_module_cuda PRIVATE CUDA::cudart_static)
+    target_link_libraries(nt_module_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
     target_link_options(nt_module_cuda PRIVATE LINKER:--exclude-libs,ALL)
 else()
     message(STATUS "No CUDA toolkit: building without the cuda module")

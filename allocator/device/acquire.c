@@ -7,8 +7,8 @@
 #include "allocator/device/residents.h"
 #include "allocator/device/transfer.h"
 #include "allocator/init.h"
+#include "cache/cache.h"
 #include "common/log.h"
-#include "common/options.h"
 
 /* Checks what every call here is given. `hold` gets the span and the device. */
 static nt_status look_up(const char *call, const void *ptr, size_t length, int device,
@@ -57,14 +57,6 @@ static bool join_other_hold(const nt_pair *pair, nt_hold *wanted)
     return found;
 }
 
-static bool may_fall_back(const nt_pair *pair, const nt_hold *wanted)
-{
-    bool could_fit = nt_span_count(wanted->span) <= nt_device_limit_bytes(wanted->device);
-    return nt_option(NT_OPT_ZERO_COPY)->number && wanted->device->facts.reaches_host &&
-           nt_source_is_heap(pair->source) &&
-           (could_fit || pair->point->flags & NT_POINT_WORKSPACE);
-}
-
 /* Called with the error that says why the device has no room. */
 static nt_status fall_back(nt_pair *pair, nt_hold *wanted)
 {
@@ -89,7 +81,8 @@ static nt_status choose_side(nt_pair *pair, nt_hold *wanted)
         return NT_OK;
     nt_status status =
         nt_replica_place(pair, wanted->device, wanted->span, NT_FOR_USE, &wanted->replica);
-    if (status == NT_ERR_NO_MEMORY && may_fall_back(pair, wanted))
+    if (status == NT_ERR_NO_MEMORY &&
+        nt_may_use_host_memory(pair->point, wanted->device, nt_span_count(wanted->span)))
         status = fall_back(pair, wanted);
     return join_other_hold(pair, wanted) ? NT_OK : status;
 }
@@ -138,8 +131,9 @@ static void remove_hold(nt_pair *pair, nt_hold *hold)
 
 static nt_status make_current(nt_pair *pair, const nt_hold *hold, nt_access access, void *stream)
 {
-    nt_status status = NT_OK;
-    if (access != NT_OVERWRITE)
+    bool reads = access != NT_OVERWRITE;
+    nt_status status = hold->device ? NT_OK : nt_transfer_await_host(pair, hold, reads);
+    if (status == NT_OK && reads)
         status = hold->replica ? nt_transfer_to_device(hold->replica, hold->span, stream)
                                : nt_transfer_to_host(pair, hold->span);
     if (status == NT_OK)
@@ -207,7 +201,11 @@ nt_status nt_acquire(const void *ptr, size_t length, int device, nt_access acces
     hold.writes = access != NT_READ;
     if (hold.writes && point->flags & NT_POINT_READ_ONLY)
         return nt_fail(NT_ERR_DENIED, "cannot acquire %p for writing: it is read-only", ptr);
-    nt_pair *pair = nt_pair_of(point);
+
+    /* The write-back needs private pages, and by then nobody may be there to hear of a failure. */
+    if (hold.writes && hold.device && point->source == NT_FROM_CACHE)
+        status = nt_cache_make_private((void *)ptr, nt_span_count(hold.span));
+    nt_pair *pair = status == NT_OK ? nt_pair_of(point) : NULL;
     if (!pair)
         return nt_failure();
     nt_point_mark_used(point);
@@ -240,6 +238,7 @@ nt_status nt_release(const void *ptr, size_t length, int device, void *stream)
             nt_fences_add(fences_of(pair, hold), hold->device, stream_of(hold, stream), writes);
     if (hold && status == NT_OK)
         remove_hold(pair, hold);
+    pair->release_count += wanted.device != NULL;
     nt_pair_end(pair);
     return status;
 }

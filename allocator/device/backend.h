@@ -30,6 +30,11 @@ typedef struct nt_device_handles {
     void *download_stream;
 } nt_device_handles;
 
+typedef struct nt_thread_state {
+    void *context;
+    int mode;
+} nt_thread_state;
+
 typedef struct nt_backend {
     const char *name;
     const char *(*explain)(int code);
@@ -39,9 +44,10 @@ typedef struct nt_backend {
     int (*count)(int *count);
     int (*describe)(int device, nt_device_facts *facts);
 
-    /* Makes `device` the calling thread's for the functions below; NULL if there is no such thing.
-     */
-    int (*select)(int device, int *previous);
+    /* Each function below, but for `drop`, is called between these two, which make `device` the
+     * thread's and then put all back as it was. NULL if the runtime keeps nothing by thread. */
+    int (*enter)(int device, nt_thread_state *saved);
+    void (*leave)(const nt_thread_state *saved);
 
     int (*start)(int device, nt_device_handles *handles);
     int (*alloc)(const nt_device_handles *handles, size_t bytes, void **address);

@@ -1,5 +1,6 @@
 /* The CUDA runtime behind backend.h. */
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -17,6 +18,11 @@ static struct {
     cudaEvent_t events[SPARE_EVENTS];
 } spare[NT_MOST_DEVICES];
 
+/* The driver's. The runtime cannot say that a thread has no device: it says 0, and to go back to
+ * that one would make a context on it. */
+static int (*get_context)(void **context);
+static int (*set_context)(void *context);
+
 static const char *explain(int code)
 {
     return cudaGetErrorString((cudaError_t)code);
@@ -29,7 +35,13 @@ static bool is_out_of_memory(int code)
 
 static int count_devices(int *count)
 {
-    return (int)cudaGetDeviceCount(count);
+    cudaError_t code = cudaGetDeviceCount(count);
+    if (code != cudaSuccess)
+        return (int)code;
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    *(void **)&get_context = driver ? dlsym(driver, "cuCtxGetCurrent") : NULL;
+    *(void **)&set_context = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
+    return get_context && set_context ? 0 : cudaErrorInsufficientDriver;
 }
 
 static int describe(int device, nt_device_facts *facts)
@@ -45,10 +57,27 @@ static int describe(int device, nt_device_facts *facts)
     return 0;
 }
 
-static int select_device(int device, int *previous)
+static void leave(const nt_thread_state *saved)
 {
-    cudaError_t code = cudaGetDevice(previous);
-    return (int)(code != cudaSuccess || *previous == device ? code : cudaSetDevice(device));
+    enum cudaStreamCaptureMode mode = (enum cudaStreamCaptureMode)saved->mode;
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    (void)set_context(saved->context);
+}
+
+/* In the default mode, a poll or an allocation here would spoil a graph that any thread captures.
+ */
+static int enter(int device, nt_thread_state *saved)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    if (get_context(&saved->context) != 0)
+        return cudaErrorCudartUnloading;
+    cudaError_t code = cudaSetDevice(device);
+    if (code == cudaSuccess)
+        code = cudaThreadExchangeStreamCaptureMode(&mode);
+    if (code != cudaSuccess)
+        (void)set_context(saved->context);
+    saved->mode = (int)mode;
+    return (int)code;
 }
 
 static int start(int device, nt_device_handles *handles)
@@ -150,7 +179,8 @@ __attribute__((visibility("default"))) const nt_backend nt_backend_1 = {
     .is_out_of_memory = is_out_of_memory,
     .count = count_devices,
     .describe = describe,
-    .select = select_device,
+    .enter = enter,
+    .leave = leave,
     .start = start,
     .alloc = alloc,
     .free = free_memory,

@@ -75,26 +75,24 @@ static nt_status status_of(const nt_device *device, int code, const char *verb)
                    backend->explain(code));
 }
 
-static nt_status enter(const nt_device *device, int *previous)
+static nt_status enter(const nt_device *device, nt_thread_state *saved)
 {
-    *previous = device->number;
     if (nt_devices_are_lost())
         return fail_lost();
     if (!nt_gc_enter_runtime())
         return nt_fail(NT_ERR_CANCELLED, "the process is exiting");
-    int code = device->backend->select ? device->backend->select(device->number, previous) : 0;
+    int code = device->backend->enter ? device->backend->enter(device->number, saved) : 0;
     if (code == 0)
         return NT_OK;
     nt_gc_leave_runtime();
     return status_of(device, code, "work");
 }
 
-/* Selecting a device makes a context on it, so our own threads do not go back to device 0. */
-static nt_status leave(const nt_device *device, int previous, int code, const char *verb)
+static nt_status leave(const nt_device *device, const nt_thread_state *saved, int code,
+                       const char *verb)
 {
-    if (previous != device->number && !nt_gc_is_this_thread() &&
-        device->backend->select(previous, &(int){0}) != 0)
-        nt_warn_once("cannot make device %d this thread's current one again", previous);
+    if (device->backend->leave)
+        device->backend->leave(saved);
     nt_status status = status_of(device, code, verb);
     nt_gc_leave_runtime();
     return status;
@@ -102,9 +100,9 @@ static nt_status leave(const nt_device *device, int previous, int code, const ch
 
 /* The body of a function that makes one call into the back end. */
 #define RETURN_CALL(device, verb, call)                                                            \
-    int previous = 0;                                                                              \
-    nt_status status = enter(device, &previous);                                                   \
-    return status == NT_OK ? leave(device, previous, (device)->backend->call, verb) : status
+    nt_thread_state saved = {0};                                                                   \
+    nt_status status = enter(device, &saved);                                                      \
+    return status == NT_OK ? leave(device, &saved, (device)->backend->call, verb) : status
 
 static nt_status start_runtime(nt_device *device)
 {

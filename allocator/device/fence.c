@@ -27,10 +27,15 @@ static void drop(nt_fences *fences, size_t at)
     fences->items[at] = fences->items[--fences->count];
 }
 
+nt_status nt_fail_stalled(void)
+{
+    return nt_fail(NT_ERR_TIMEOUT, "a stream has not finished its work within NT_TIMEOUT (%s)",
+                   nt_option(NT_OPT_TIMEOUT)->text);
+}
+
 static nt_status await(const nt_fence *fence)
 {
-    const nt_option_value *timeout = nt_option(NT_OPT_TIMEOUT);
-    uint64_t deadline_ms = nt_now_ms() + timeout->number;
+    uint64_t deadline_ms = nt_now_ms() + nt_option(NT_OPT_TIMEOUT)->number;
     for (unsigned round = 0;; nt_pause_between_polls(&round)) {
         bool is_late = nt_now_ms() >= deadline_ms;
         bool is_done = false;
@@ -40,9 +45,7 @@ static nt_status await(const nt_fence *fence)
         if (nt_gc_is_this_thread() && nt_gc_is_stopping())
             return nt_fail(NT_ERR_CANCELLED, "the library is shutting down");
         if (is_late)
-            return nt_fail(NT_ERR_TIMEOUT,
-                           "a stream on device %d has not finished its work within NT_TIMEOUT (%s)",
-                           fence->device->number, timeout->text);
+            return nt_fail_stalled();
     }
 }
 
@@ -69,6 +72,18 @@ nt_status nt_fences_prune(nt_fences *fences)
             drop(fences, at);
     }
     return result;
+}
+
+bool nt_fences_block(nt_fences *fences, bool writes, const void *own_stream)
+{
+    if (nt_fences_prune(fences) != NT_OK)
+        return false;
+    bool blocks = false;
+    for (size_t at = 0; at < fences->count; at++) {
+        const nt_fence *fence = &fences->items[at];
+        blocks |= (writes || fence->writes) && !(own_stream && fence->stream == own_stream);
+    }
+    return blocks;
 }
 
 /* The place for a new fence: that of its like, a free one, or else the first. */

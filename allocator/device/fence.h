@@ -35,6 +35,13 @@ nt_status nt_fences_wait(nt_fences *fences, bool writes);
 /* Drops those that are done. One that cannot be polled stays. */
 nt_status nt_fences_prune(nt_fences *fences);
 
+/* Whether nt_fences_wait would wait, for anything but work on `own_stream` (if not NULL). Not if it
+ * would fail. */
+bool nt_fences_block(nt_fences *fences, bool writes, const void *own_stream);
+
+/* The error for a wait that has lasted too long. */
+nt_status nt_fail_stalled(void);
+
 /* Sleeps between two polls: hardly at all at first, and longer as `*round` counts up from 0. */
 void nt_pause_between_polls(unsigned *round);
 

@@ -77,6 +77,6 @@ void nt_devices_shutdown(void)
             nt_ring_close(device);
         (void)nt_device_trim(device, UINT64_MAX);
     }
-    (void)nt_pinned_trim(UINT64_MAX);
+    (void)nt_device_pools_trim_host(UINT64_MAX);
     nt_devices_forget_choice();
 }

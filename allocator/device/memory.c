@@ -1,5 +1,7 @@
 #include "allocator/device/memory.h"
 
+#include <sys/mman.h>
+
 #include "allocator/device/pending.h"
 #include "allocator/pressure.h"
 #include "allocator/upkeep.h"
@@ -49,9 +51,17 @@ uint64_t nt_pinned_limit_bytes(void)
     return nt_size_resolve(nt_option(NT_OPT_PINNED_LIMIT)->size, nt_machine_memory_bytes());
 }
 
+/* A forked child cannot unpin, and may not even have the pages that its parent pinned. */
+static bool replace_pages(const nt_extent *extent)
+{
+    return mmap(extent->base, extent->bytes, PROT_READ | PROT_WRITE,
+                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
+}
+
 static bool release_pinned(const nt_extent *extent)
 {
-    if (!was_released(nt_device_unpin(pinner, extent->base)))
+    if (nt_devices_are_lost() ? !replace_pages(extent)
+                              : !was_released(nt_device_unpin(pinner, extent->base)))
         return false;
     refund(&pinned_bytes, extent->bytes, NT_STAT_PINNED_BYTES);
     nt_host_give_chunk(NULL, extent->cookie);
@@ -66,20 +76,19 @@ bool nt_chunk_is_pinned(const nt_chunk *chunk)
     return chunk->segment->pool == &pinned_pool;
 }
 
-/* A forked child may not have the pages that its parent pinned, so it leaves the cached ones be. */
-static bool has_cached_pinned(void)
-{
-    return NT_LOAD(pinned_pool.cached_bytes) > 0 && !nt_devices_are_lost();
-}
-
 nt_chunk *nt_pinned_take(nt_take *take)
 {
-    return has_cached_pinned() ? nt_pool_take(&pinned_pool, take) : NULL;
+    if (NT_LOAD(pinned_pool.cached_bytes) == 0 || nt_devices_are_lost())
+        return NULL;
+
+    /* It may never see a device, and must not keep much more than itself from the host limit. */
+    take->most_segment_bytes = 2 * take->bytes;
+    return nt_pool_take(&pinned_pool, take);
 }
 
-uint64_t nt_pinned_trim(uint64_t bytes)
+static uint64_t trim_pinned(uint64_t bytes)
 {
-    return has_cached_pinned() ? nt_pool_trim(&pinned_pool, bytes) : 0;
+    return NT_LOAD(pinned_pool.cached_bytes) > 0 ? nt_pool_trim(&pinned_pool, bytes) : 0;
 }
 
 nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk)
@@ -89,7 +98,7 @@ nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk)
     nt_extent extent = {.base = (*chunk)->base, .bytes = (*chunk)->bytes, .cookie = *chunk};
     uint64_t limit = nt_pinned_limit_bytes();
     while (!try_charge(&pinned_bytes, extent.bytes, limit, NT_STAT_PINNED_BYTES)) {
-        if (extent.bytes > limit || !nt_pinned_trim(nt_less(pinned_bytes + extent.bytes, limit)))
+        if (extent.bytes > limit || !trim_pinned(nt_less(pinned_bytes + extent.bytes, limit)))
             return nt_fail(NT_ERR_NO_MEMORY,
                            "cannot pin %s: NT_PINNED_LIMIT is %s and %s is in use",
                            NT_SIZE(extent.bytes), NT_SIZE(limit), NT_SIZE(pinned_bytes));
@@ -210,10 +219,28 @@ uint64_t nt_device_trim(nt_device *device, uint64_t bytes)
     return given + nt_pool_trim(&device->small_pool, nt_less(bytes, given));
 }
 
+uint64_t nt_device_pools_trim_host(uint64_t bytes)
+{
+    uint64_t given = trim_pinned(bytes);
+    for (nt_device *device = nt_device_newest(); device; device = device->older)
+        given += device->facts.is_host_ram ? nt_device_trim(device, nt_less(bytes, given)) : 0;
+    return given;
+}
+
+void nt_device_pools_shed(void)
+{
+    if (pinner)
+        nt_pool_shed(&pinned_pool);
+    for (nt_device *device = nt_device_newest(); device; device = device->older) {
+        nt_pool_shed(&device->small_pool);
+        nt_pool_shed(&device->large_pool);
+    }
+}
+
 bool nt_device_pools_age(void)
 {
     nt_device *device = nt_device_newest();
-    bool has_more = device && nt_pool_age(&pinned_pool);
+    bool has_more = pinner && nt_pool_age(&pinned_pool);
     for (; device; device = device->older) {
         has_more |= nt_pool_age(&device->small_pool);
         has_more |= nt_pool_age(&device->large_pool);
@@ -229,7 +256,8 @@ void nt_device_memory_configure(nt_device *device)
         nt_pool_init(&device->small_pool, &device_provider, &pools_lock);
         nt_pool_init(&device->large_pool, &device_provider, &pools_lock);
     }
-    nt_pool_set_limits(&pinned_pool, nt_chunk_limits(nt_pinned_limit_bytes()));
+    nt_pool_set_limits(&pinned_pool,
+                       nt_chunk_limits(nt_min(nt_pinned_limit_bytes(), nt_host_limit_bytes())));
 
     /* The two pools share the cap. */
     nt_pool_limits large = nt_chunk_limits(nt_device_limit_bytes(device));

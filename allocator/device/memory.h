@@ -27,9 +27,12 @@ bool nt_chunk_is_pinned(const nt_chunk *chunk);
 /* A cached pinned chunk, or NULL. Nearly free while there is none. */
 nt_chunk *nt_pinned_take(nt_take *take);
 
-/* As nt_pool_trim and nt_pool_age. */
+/* As nt_pool_trim: for one device; and for all that is host memory, pinned or a device's. */
 uint64_t nt_device_trim(nt_device *device, uint64_t bytes);
-uint64_t nt_pinned_trim(uint64_t bytes);
+uint64_t nt_device_pools_trim_host(uint64_t bytes);
+
+/* As nt_pool_age and nt_pool_shed, for the pinned pool and every device's. */
 bool nt_device_pools_age(void);
+void nt_device_pools_shed(void);
 
 #endif

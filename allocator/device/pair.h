@@ -48,6 +48,7 @@ typedef struct nt_replica {
     size_t hold_count;
     nt_usage usage;
     uint64_t last_use_ms;
+    uint64_t passed_over_ns; /* when it could last not be demoted, for a stream that writes it */
 } nt_replica;
 
 typedef struct nt_hold {
@@ -80,6 +81,7 @@ typedef struct nt_pair {
     size_t hold_capacity;
 
     nt_fences host_fences;
+    uint64_t release_count;
     bool device_has_written;
     bool is_lost; /* in a forked child: the newest bytes were on a device */
 

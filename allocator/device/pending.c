@@ -28,12 +28,21 @@ static _Atomic uint64_t host_bytes;
 static void retire_in_background(void);
 static nt_chore chore = {.run = retire_in_background};
 
-/* A child cannot ask the device. It leaves them queued, and acts as if there were none. */
-NT_HOLD_ACROSS_FORK(queue_lock, NULL)
+/* No stream uses a child's memory. What another thread had taken out to poll is lost to it. */
+static void drop_fences_in_child(void)
+{
+    queue_length = 0;
+    NT_LIST_FOR_EACH (pending, entry, &queue, link) {
+        entry->fences.count = 0;
+        queue_length++;
+    }
+}
+
+NT_HOLD_ACROSS_FORK(queue_lock, drop_fences_in_child)
 
 static bool has_any(void)
 {
-    return NT_LOAD(queue_length) > 0 && !nt_devices_are_lost();
+    return NT_LOAD(queue_length) > 0;
 }
 
 uint64_t nt_pending_bytes(const nt_device *device)

@@ -84,7 +84,10 @@ nt_status nt_promote_room(nt_point *point)
     nt_status status = nt_device_get(NT_THREAD_DEVICE, &device);
     if (status != NT_OK || point->bytes == 0)
         return status;
-    return take_room(point, device, (nt_span){0, point->bytes}, false);
+    status = take_room(point, device, (nt_span){0, point->bytes}, false);
+    bool can_wait =
+        status == NT_ERR_NO_MEMORY && nt_may_use_host_memory(point, device, point->bytes);
+    return can_wait ? NT_OK : status; /* its first acquire tries again, and falls back */
 }
 
 nt_status nt_promote(const void *ptr, size_t length, int device)

@@ -10,6 +10,8 @@
 #include "common/options.h"
 #include "common/os.h"
 
+#define PASSED_OVER_NS 100000000
+
 enum {
     CANDIDATES = 64 /* from each end of the order of use: the overdue, and those due last */
 };
@@ -100,13 +102,27 @@ static bool may_leave(const nt_replica *replica)
     return replica->hold_count == 0 && !replica->is_in_host_memory;
 }
 
+static bool is_passed_over(const nt_replica *replica, uint64_t now_ns)
+{
+    return replica->passed_over_ns > 0 && now_ns < replica->passed_over_ns + PASSED_OVER_NS;
+}
+
+/* What a stream still writes comes after all others, and those take it in turns to be polled. */
+static bool goes_before(const nt_replica *a, const nt_replica *b, uint64_t now_ns)
+{
+    if (is_passed_over(a, now_ns) || is_passed_over(b, now_ns))
+        return a->passed_over_ns < b->passed_over_ns;
+    const nt_history *history = &a->device->history;
+    return nt_policy_rank(history, &a->usage) > nt_policy_rank(history, &b->usage);
+}
+
 /* Choosers run under nt_pairs_lock, and return NULL if nothing is to go. */
 typedef nt_replica *chooser(nt_device *device);
 
 static nt_replica *choose_any(nt_device *device)
 {
     nt_replica *best = NULL;
-    uint64_t best_rank = 0;
+    uint64_t now_ns = nt_now_ns();
     for (int from_oldest = 0; from_oldest < 2; from_oldest++) {
         nt_list *link = &device->residents;
         for (size_t seen = 0; seen < CANDIDATES;) {
@@ -114,12 +130,10 @@ static nt_replica *choose_any(nt_device *device)
             if (link == &device->residents)
                 break;
             nt_replica *replica = NT_CONTAINER_OF(link, nt_replica, link);
-            uint64_t rank = nt_policy_rank(&device->history, &replica->usage);
-            if (may_leave(replica) && (!best || rank > best_rank)) {
+            if (may_leave(replica) && (!best || goes_before(replica, best, now_ns)))
                 best = replica;
-                best_rank = rank;
-            }
-            seen += may_leave(replica) && rank > 0;
+            seen += may_leave(replica) && !is_passed_over(replica, now_ns) &&
+                    nt_policy_rank(&device->history, &replica->usage) > 0;
         }
     }
     return best;
@@ -138,7 +152,7 @@ static nt_replica *choose_idle(nt_device *device)
         return NULL;
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a replica leaves the list before it is freed */
     NT_LIST_FOR_EACH (nt_replica, replica, &device->residents, link) {
-        if (may_leave(replica))
+        if (may_leave(replica) && !is_passed_over(replica, nt_now_ns()))
             return replica->last_use_ms + idle_ms <= nt_now_ms() ? replica : NULL;
     }
     return NULL;
@@ -151,6 +165,16 @@ static bool is_still_there(const nt_pair *pair, const nt_replica *wanted, nt_spa
     while ((replica = nt_pair_next_replica(pair, span, &cursor)) && replica != wanted)
         continue;
     return replica != NULL;
+}
+
+static nt_status demote_unless_written(nt_replica *replica)
+{
+    if (!nt_transfer_write_back_would_wait(replica, replica->span))
+        return nt_replica_demote(replica);
+    nt_lock_take(&nt_pairs_lock);
+    replica->passed_over_ns = nt_now_ns();
+    nt_lock_drop(&nt_pairs_lock);
+    return NT_ERR_BUSY;
 }
 
 /* While we wait for the victim's turn it may be used, or go. Then the caller simply tries again. */
@@ -167,7 +191,7 @@ static bool demote_chosen(nt_device *device, chooser *choose, nt_status *status)
     nt_span span = victim->span;
     nt_pair_begin_locked(pair);
     if (is_still_there(pair, victim, span) && victim->device == device && may_leave(victim))
-        *status = nt_replica_demote(victim);
+        *status = demote_unless_written(victim);
     nt_pair_end(pair);
     return true;
 }
@@ -182,11 +206,15 @@ static void demote_idle(void)
     bool crowded = false;
     for (nt_device *device = nt_device_newest(); device; device = device->older) {
         nt_status status = NT_OK;
-        while (status == NT_OK && !nt_gc_is_stopping() &&
-               demote_chosen(device, choose_idle, &status))
-            continue;
-        if (status != NT_OK)
-            nt_info("cannot demote an idle copy: %s", nt_last_error());
+        size_t busy_count = 0;
+        while (busy_count < CANDIDATES && !nt_gc_is_stopping() &&
+               demote_chosen(device, choose_idle, &status)) {
+            busy_count += status == NT_ERR_BUSY;
+            if (status != NT_OK && status != NT_ERR_BUSY) {
+                nt_info("cannot demote an idle copy: %s", nt_last_error());
+                break;
+            }
+        }
         nt_lock_take(&nt_pairs_lock);
         crowded |= is_crowded(device);
         nt_lock_drop(&nt_pairs_lock);
@@ -196,6 +224,13 @@ static void demote_idle(void)
 }
 
 /* ---- Arriving */
+
+bool nt_may_use_host_memory(const nt_point *point, const nt_device *device, size_t bytes)
+{
+    return nt_option(NT_OPT_ZERO_COPY)->number && device->facts.reaches_host &&
+           nt_source_is_heap(point->source) &&
+           (bytes <= nt_device_limit_bytes(device) || point->flags & NT_POINT_WORKSPACE);
+}
 
 /* A heap point moves as a whole, so that its ranges keep their distances; unless it is large, and
  * only a part is wanted. A file is many tensors, which come and go one by one. */

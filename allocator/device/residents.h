@@ -13,6 +13,9 @@ typedef enum nt_purpose {
     NT_FOR_FALLBACK /* in host memory that the device can reach */
 } nt_purpose;
 
+/* Whether `bytes` of a point may stay in host memory when `device` has no room for them. */
+bool nt_may_use_host_memory(const nt_point *point, const nt_device *device, size_t bytes);
+
 /* The next five need the pair's turn. */
 
 /* Finds or makes a replica on `device` that covers `span`. To make one it lets go of the turn. */
@@ -29,7 +32,8 @@ void nt_replica_drop(nt_replica *replica);
 /* The rest need that no turn is held. */
 
 /* Demotes the replica that the policy ranks highest. False if there is none to demote; *status is a
- * failure if that one could not be written back. */
+ * failure if that one could not be written back: NT_ERR_BUSY, with no sentence, if a stream still
+ * writes it. Then the next call chooses another, if there is one. */
 bool nt_residents_evict(nt_device *device, bool spare_awaited, nt_status *status);
 
 typedef struct nt_census {

@@ -57,7 +57,7 @@ void nt_ring_close(nt_device *device)
     nt_chunk *chunk = status == NT_OK ? atomic_exchange(&ring->chunk, NULL) : NULL;
     end(ring);
     if (chunk)
-        nt_pool_give(chunk);
+        nt_host_give_chunk(NULL, chunk);
 }
 
 static char *slot_at(const nt_ring *ring, size_t slot)

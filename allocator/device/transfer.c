@@ -3,6 +3,8 @@
 #include "allocator/device/memory.h"
 #include "allocator/gc.h"
 #include "cache/cache.h"
+#include "common/options.h"
+#include "common/os.h"
 
 #define PIECE_BYTES (4 * NT_MIB)        /* what goes through the ring in one turn */
 #define FETCH_AHEAD_BYTES (64 * NT_MIB) /* what is on its way from the origin meanwhile */
@@ -48,6 +50,64 @@ static nt_status first_failure(nt_status first, nt_status second)
     return first != NT_OK ? first : second;
 }
 
+/* ---- Waiting for the program's streams
+ *
+ * The copies below wait for whatever they must, but with the turn. So we first wait without it. */
+
+bool nt_transfer_write_back_would_wait(nt_replica *replica, nt_span span)
+{
+    return !nt_span_is_empty(nt_spans_first(&replica->dirty, span)) &&
+           (nt_fences_block(&replica->fences, false, NULL) ||
+            nt_fences_block(&replica->pair->host_fences, true, NULL));
+}
+
+typedef struct need {
+    nt_pair *pair;
+    nt_span span; /* to be current on the host */
+    bool writes_host;
+    nt_replica *target; /* to be written on the upload stream, or NULL */
+    bool
+        orders_itself; /* the caller's own stream does the copy, and can wait for the host's side */
+} need;
+
+static bool would_wait(const need *self)
+{
+    nt_pair *pair = self->pair;
+    size_t cursor = SIZE_MAX;
+    for (nt_replica *replica; (replica = nt_pair_next_replica(pair, self->span, &cursor));) {
+        if (nt_transfer_write_back_would_wait(replica, self->span))
+            return true;
+    }
+    if (self->orders_itself)
+        return false;
+    nt_replica *target = self->target;
+    return nt_fences_block(&pair->host_fences, self->writes_host, NULL) ||
+           (target &&
+            nt_fences_block(&target->fences, true, target->device->handles.upload_stream));
+}
+
+/* Others who keep queueing work on the pair could starve us, so after some of that we go ahead. */
+static nt_status await_streams(const need *self)
+{
+    nt_pair *pair = self->pair;
+    uint64_t most_releases = pair->release_count + 16;
+    uint64_t deadline_ms = nt_now_ms() + nt_option(NT_OPT_TIMEOUT)->number;
+    for (unsigned round = 0; pair->release_count < most_releases && would_wait(self);) {
+        if (nt_now_ms() >= deadline_ms)
+            return nt_fail_stalled();
+        nt_pair_end(pair);
+        nt_pause_between_polls(&round);
+        nt_pair_begin(pair);
+    }
+    return NT_OK;
+}
+
+nt_status nt_transfer_await_host(nt_pair *pair, const nt_hold *hold, bool reads)
+{
+    return await_streams(
+        &(need){pair, reads ? hold->span : (nt_span){0}, hold->writes, NULL, false});
+}
+
 /* ---- To the host */
 
 /* If the wait times out, the fences keep both sides from being used under the copy. */
@@ -63,20 +123,6 @@ static nt_status download_in_place(nt_replica *replica, nt_span run)
     return status == NT_OK ? nt_fences_wait(&pair->host_fences, true) : status;
 }
 
-static nt_status download_through_ring(nt_replica *replica, nt_span run)
-{
-    nt_pair *pair = replica->pair;
-    char *host = pair->host + run.first;
-    size_t bytes = nt_span_count(run);
-    nt_status status = pair->source == NT_FROM_CACHE ? nt_cache_pin(host, bytes) : NT_OK;
-    if (status != NT_OK)
-        return status;
-    status = nt_ring_download(replica->device, host, on_device(replica, run.first), bytes);
-    if (pair->source == NT_FROM_CACHE)
-        (void)nt_cache_unpin(host, bytes);
-    return status;
-}
-
 nt_status nt_transfer_write_back(nt_replica *replica, nt_span span)
 {
     nt_pair *pair = replica->pair;
@@ -89,10 +135,10 @@ nt_status nt_transfer_write_back(nt_replica *replica, nt_span span)
             status = nt_fences_wait(&pair->host_fences, true);
         if (status != NT_OK)
             return status;
-        if (pair->source == NT_FROM_CACHE)
-            run = nt_span_head(run, PIECE_BYTES);
-        status = is_direct(pair, device) ? download_in_place(replica, run)
-                                         : download_through_ring(replica, run);
+        status = is_direct(pair, device)
+                     ? download_in_place(replica, run)
+                     : nt_ring_download(device, pair->host + run.first,
+                                        on_device(replica, run.first), nt_span_count(run));
         if (status != NT_OK) {
             (void)nt_fences_add(&replica->fences, device, device->handles.download_stream, false);
             return status;
@@ -131,19 +177,17 @@ static nt_status upload_run(const upload *self, nt_span run)
     nt_replica *replica = self->replica;
     bool direct = is_direct(pair, device);
 
-    /* On a stream of our own, the ring does not wait for the caller's earlier kernels. But what has
-     * to wait for a kernel anyway must not hold up that stream for everyone. */
-    nt_status status = nt_fences_prune(&replica->fences);
-    void *stream = direct ? self->stream : device->handles.upload_stream;
-    for (size_t i = 0; i < replica->fences.count; i++) {
-        if (replica->fences.items[i].stream != device->handles.upload_stream)
-            stream = self->stream;
-    }
-    if (status == NT_OK)
+    /* The ring and the upload stream are everyone's, so neither may be left behind a kernel. */
+    void *own_stream = device->handles.upload_stream;
+    void *stream = direct ? self->stream : own_stream;
+    nt_status status = NT_OK;
+    if (stream != own_stream || !nt_fences_block(&replica->fences, true, own_stream))
         status = nt_fences_order(&replica->fences, true, device, stream);
+    else
+        status = nt_fences_wait(&replica->fences, true);
     if (status == NT_OK)
-        status = direct ? nt_fences_order(&pair->host_fences, false, device, stream)
-                        : nt_fences_wait(&pair->host_fences, false);
+        status = stream != own_stream ? nt_fences_order(&pair->host_fences, false, device, stream)
+                                      : nt_fences_wait(&pair->host_fences, false);
     if (status != NT_OK)
         return status;
 
@@ -200,6 +244,21 @@ static void refind(upload *self)
         self->replica = NULL;
 }
 
+/* A promotion does not wait: it stops, and leaves the rest to the acquire. */
+static nt_status upload_piece(upload *self, nt_span piece)
+{
+    if (!self->replica)
+        return NT_OK;
+    bool orders_itself = !self->is_ahead && is_direct(self->pair, self->device);
+    need wanted = {self->pair, piece, false, self->replica, orders_itself};
+    if (self->is_ahead && would_wait(&wanted)) {
+        self->replica = NULL;
+        return NT_OK;
+    }
+    nt_status status = self->is_ahead ? NT_OK : await_streams(&wanted);
+    return status == NT_OK ? upload_gaps(self, piece) : status;
+}
+
 static nt_status upload_all(upload *self)
 {
     nt_pair *pair = self->pair;
@@ -221,7 +280,7 @@ static nt_status upload_all(upload *self)
                 break;
             refind(self);
         }
-        status = self->replica ? upload_gaps(self, piece) : NT_OK;
+        status = upload_piece(self, piece);
         rest.first = piece.end;
         if (is_remote)
             (void)nt_cache_unpin(pair->host + piece.first, nt_span_count(piece));

@@ -35,9 +35,9 @@ NT_API void *nt_realloc(void *ptr, size_t bytes);
 NT_API const void *nt_alloc_constant(const void *from, size_t bytes, const char *tag);
 
 /* Frees what any nt_alloc*, nt_realloc, nt_open_file or nt_load returned; NULL is ignored. It does
- * not wait for streams: the memory is reused only once those that it was released on have got past
- * the release. Any other pointer, or one that is still acquired, is left alone: that logs a warning
- * and sets nt_last_error. */
+ * not wait for streams, except to bring a named file's bytes back: the memory is reused only once
+ * those that it was released on have got past the release. Any other pointer, or one that is still
+ * acquired, is left alone: that logs a warning and sets nt_last_error. */
 NT_API void nt_free(void *ptr);
 
 /* Gives the allocation that holds `ptr` another tag, or none. */
@@ -125,8 +125,9 @@ NT_API nt_status nt_workspace_free(nt_workspace *workspace);
 NT_API nt_status nt_workspace_enter(nt_workspace *workspace);
 NT_API nt_status nt_workspace_leave(nt_workspace *workspace);
 
-/* Memory for the open scope, 256-byte aligned, to be acquired like any other but not freed. What
- * the arena has no room for comes from the heap. NULL on failure. */
+/* Memory for the open scope, 256-byte aligned. Acquire it like any other, but with its length: a
+ * workspace does not keep that, and refuses NT_TO_END. Do not free it. What the arena has no room
+ * for comes from the heap. NULL on failure. */
 NT_API void *nt_workspace_alloc(nt_workspace *workspace, size_t bytes);
 
 #ifdef __cplusplus

@@ -34,7 +34,8 @@ typedef enum nt_access {
 
 /* Makes a range of one allocation (`length` may be NT_TO_END) current on `device`, and holds it
  * there. On the host it is ready on return; on a device, for work queued on `stream` from now on.
- * `address` (may be NULL) gets the place of the range's first byte, valid until the release.
+ * It may wait for earlier work on the allocation, if it has to copy. `address` (may be NULL) gets
+ * the place of the range's first byte, valid until the release.
  *
  * Any number of holds may overlap, but one that writes may overlap only those on the same copy:
  * anything else is NT_ERR_BUSY. A device with no room makes some; failing that, `address` may be

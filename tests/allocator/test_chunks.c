@@ -166,6 +166,15 @@ static void small_blocks_count_against_the_limit(void **state)
         nt_free(ptrs[--count]);
 }
 
+static void thread_keeps_only_a_small_share_of_a_small_limit(void **state)
+{
+    (void)state;
+    restart("NT_HOST_LIMIT=16M");
+    nt_free(nt_alloc(64));
+    nt_free(nt_alloc(30000));
+    assert_true(stat_now("host.bytes") <= 16 * NT_MIB / 2048);
+}
+
 static void budget_takes_back_cached_chunks_for_others(void **state)
 {
     (void)state;
@@ -307,6 +316,7 @@ int main(void)
         TEST(nothing_is_prepared_for_large_sizes_or_a_full_cache),
         TEST(limit_error_names_the_limit_the_use_and_the_tags),
         TEST(small_blocks_count_against_the_limit),
+        TEST(thread_keeps_only_a_small_share_of_a_small_limit),
         TEST(budget_takes_back_cached_chunks_for_others),
         TEST(gc_threads_start_when_needed_and_end_at_shutdown),
         TEST(threads_share_the_heap_and_every_call_is_counted_once),

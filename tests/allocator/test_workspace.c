@@ -58,6 +58,8 @@ static void misuse_is_an_error_and_frees_nothing(void **state)
     for (size_t i = 0; i < 2; i++) {
         assert_fails(status_of_free(ptrs[i]), NT_ERR_INVALID, "workspace");
         assert_fails(status_of(nt_realloc(ptrs[i], 9)), NT_ERR_INVALID, "not plain heap memory");
+        assert_fails(nt_acquire(ptrs[i], NT_TO_END, NT_HOST, NT_READ, NULL, NULL), NT_ERR_INVALID,
+                     "give a length");
         assert_ok(nt_acquire(ptrs[i], 8, NT_HOST, NT_READ, NULL, NULL));
         assert_fails(nt_workspace_leave(workspace), NT_ERR_BUSY, "still acquired");
         assert_fails(nt_workspace_free(workspace), NT_ERR_BUSY, "still acquired");

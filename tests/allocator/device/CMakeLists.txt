@@ -1,5 +1,6 @@
 # One suite, linked with each rig: the tests device.opencl, device.cuda and device.standin.
-add_library(nt_device_tests OBJECT test_coherence.c test_limits.c test_promotion.c test_random.c)
+add_library(nt_device_tests OBJECT test_coherence.c test_limits.c test_promotion.c test_random.c
+                                   test_stalls.c)
 target_link_libraries(nt_device_tests PUBLIC nt_allocator_harness)
 
 function(nt_add_rig name)
@@ -33,6 +34,7 @@ if(TARGET nt_module_cuda)
     set_target_properties(nt_module_standin PROPERTIES PREFIX "" OUTPUT_NAME cuda
                                                        LIBRARY_OUTPUT_DIRECTORY ${folder}/nettensors)
     set_target_properties(nt_cuda_standin PROPERTIES C_VISIBILITY_PRESET default
+                                                     OUTPUT_NAME cuda SOVERSION 1
                                                      LIBRARY_OUTPUT_DIRECTORY ${folder})
     file(MAKE_DIRECTORY ${folder}/nettensors)
     file(CREATE_LINK ../../nettensors/curl.so ${folder}/nettensors/curl.so SYMBOLIC)

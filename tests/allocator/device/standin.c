@@ -21,6 +21,8 @@ struct CUevent_st {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int current;
+static _Thread_local bool has_context;
+static _Thread_local enum cudaStreamCaptureMode capture_mode;
 static _Atomic pid_t owner;
 static cudaStream_t default_streams[DEVICES];
 static uint64_t room_bytes = NT_GIB;
@@ -109,12 +111,28 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
     return leave(cudaSuccess);
 }
 
-cudaError_t cudaGetDevice(int *device)
+/* The driver's two calls. A device's context is the place of its default stream. */
+int cuCtxGetCurrent(void **context)
 {
     if (!try_enter())
         return cudaErrorUnknown;
-    *device = current;
-    return leave(cudaSuccess);
+    *context = has_context ? &default_streams[current] : NULL;
+    return (int)leave(cudaSuccess);
+}
+
+int cuCtxSetCurrent(void *context)
+{
+    has_context = context != NULL;
+    current = context ? (int)((cudaStream_t *)context - default_streams) : 0;
+    return 0;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
+{
+    enum cudaStreamCaptureMode before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device)
@@ -123,6 +141,7 @@ cudaError_t cudaSetDevice(int device)
     if (device < 0 || device >= DEVICES)
         return leave(cudaErrorInvalidDevice);
     current = device;
+    has_context = true;
     return leave(cudaSuccess);
 }
 
@@ -310,6 +329,8 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     if (!try_enter())
         return cudaErrorUnknown;
+    if (capture_mode != cudaStreamCaptureModeRelaxed)
+        standin_violation("a poll would have spoilt another thread's graph capture");
     if (!event->stream)
         standin_violation("an event was polled that was never recorded");
     bool is_done = event->stream->done >= event->mark || (++event->polls >= POLLS_BEFORE_RUNNING &&

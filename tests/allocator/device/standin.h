@@ -19,6 +19,10 @@ bool standin_has_failed(void);
 /* As if another process had taken all but this much of each device. */
 void standin_set_room(uint64_t bytes);
 
+/* It stands in for the driver's library too. */
+int cuCtxGetCurrent(void **context);
+int cuCtxSetCurrent(void *context);
+
 typedef struct standin_counts {
     size_t pins;
     size_t pageable_copies;

@@ -9,6 +9,7 @@ int run_coherence_tests(void);
 int run_limit_tests(void);
 int run_promotion_tests(void);
 int run_random_tests(void);
+int run_stall_tests(void);
 int run_standin_tests(void);
 
 /* What the process does when it is started with an argument: exits with work in flight. */

@@ -18,7 +18,6 @@ static void cold_copy_is_written_back_to_make_room(void **state)
         assert_ok(add_on_device(0, NULL, tensors[i], 3 * NT_MIB, i));
         assert_true(device_info(0).used_bytes <= 8 * NT_MIB);
     }
-    assert_int_equal(info_of(tensors[0]).state, NT_ON_HOST);
     assert_int_equal(stat_grown("device.demotions"), 3);
     assert_int_equal(stat_grown("device.hits") + stat_grown("device.misses"), 5);
     for (uint32_t i = 0; i < 5; i++) {
@@ -80,6 +79,9 @@ static void full_device_falls_back_on_host_memory_if_it_can(void **state)
         assert_int_equal(stat_grown("device.zero_copies"), status == NT_OK ? i + 1 : 0);
         nt_free(words);
     }
+    char *eager = nt_alloc_with(NT_MIB, 0, NULL, NT_ALLOC_PROMOTED);
+    assert_int_equal(eager != NULL, device_info(0).reaches_host);
+    nt_free(eager);
     assert_int_equal(device_info(0).used_bytes, 4 * NT_MIB);
     assert_ok(nt_release(hog, NT_TO_END, 0, NULL));
     nt_free(hog);

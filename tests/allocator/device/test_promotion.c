@@ -183,6 +183,16 @@ static void device_writes_to_a_private_mapping_come_back(void **state)
     nt_free(counting);
 }
 
+static void device_write_to_a_private_mapping_takes_its_host_memory_first(void **state)
+{
+    (void)state;
+    restart("NT_HOST_LIMIT=16M");
+    char *model = map(32 * NT_MIB, 9, true);
+    assert_fails(nt_acquire(model, NT_TO_END, 0, NT_OVERWRITE, NULL, NULL), NT_ERR_NO_MEMORY,
+                 "NT_HOST_LIMIT");
+    assert_ok(status_of_free(model));
+}
+
 int run_promotion_tests(void)
 {
     const struct CMUnitTest promotion[] = {
@@ -194,6 +204,7 @@ int run_promotion_tests(void)
         TEST(promotion_does_not_displace_what_is_awaited),
         TEST(failed_fetch_is_a_status_and_holds_nothing),
         TEST(device_writes_to_a_private_mapping_come_back),
+        TEST(device_write_to_a_private_mapping_takes_its_host_memory_first),
     };
     server = nt_test_server_start(NULL);
     int failures = cmocka_run_group_tests(promotion, NULL, NULL);

@@ -28,12 +28,12 @@ static void chunk_is_pinned_at_first_need_and_stays_so_in_the_cache(void **state
     standin_counts before = standin_count();
     uint32_t *words = new_counting(4 * NT_MIB, 0);
     assert_int_equal(standin_count().pins, before.pins);
-    for (size_t bytes = 4 * NT_MIB; bytes >= NT_MIB; bytes -= NT_MIB) {
+    for (size_t bytes = 4 * NT_MIB; bytes >= 2 * NT_MIB; bytes -= NT_MIB) {
         assert_ok(add_on_device(0, NULL, words, bytes, 1));
         assert_true(counts_from(words, bytes, 1));
         nt_free(words);
         assert_int_equal(stat_now("pinned.cached_bytes"), 4 * NT_MIB);
-        words = new_counting(nt_max(bytes - NT_MIB, NT_MIB), 0);
+        words = new_counting(bytes - NT_MIB, 0);
     }
     assert_int_equal(standin_count().pins, before.pins + 1);
     assert_int_equal(standin_count().pageable_copies, before.pageable_copies);
@@ -57,15 +57,19 @@ static void files_and_what_passes_the_pinned_limit_go_through_the_ring(void **st
     nt_free(file);
 }
 
-static void callers_current_device_is_left_alone(void **state)
+static void callers_context_is_left_alone_even_if_it_has_none(void **state)
 {
     (void)state;
-    int current = -1;
     uint32_t *words = new_counting(NT_MIB, 0);
-    assert_int_equal(cudaSetDevice(0), cudaSuccess);
-    assert_ok(visit(words, NT_MIB, 1, NULL));
-    assert_int_equal(cudaGetDevice(&current), cudaSuccess);
-    assert_int_equal(current, 0);
+    for (int has_one = 0; has_one < 2; has_one++) {
+        void *before = NULL;
+        void *after = NULL;
+        assert_int_equal(has_one ? (int)cudaSetDevice(0) : cuCtxSetCurrent(NULL), 0);
+        assert_int_equal(cuCtxGetCurrent(&before), 0);
+        assert_ok(visit(words, NT_MIB, 1, NULL));
+        assert_int_equal(cuCtxGetCurrent(&after), 0);
+        assert_ptr_equal(after, before);
+    }
     nt_free(words);
 }
 
@@ -150,7 +154,7 @@ int run_standin_tests(void)
         TEST(device_memory_faults_on_a_host_touch),
         TEST(chunk_is_pinned_at_first_need_and_stays_so_in_the_cache),
         TEST(files_and_what_passes_the_pinned_limit_go_through_the_ring),
-        TEST(callers_current_device_is_left_alone),
+        TEST(callers_context_is_left_alone_even_if_it_has_none),
         TEST(device_that_others_have_filled_is_pressure_too),
         TEST(zero_copy_uses_the_devices_own_address_for_host_memory),
         TEST(any_one_failed_call_is_an_error_that_loses_nothing),
