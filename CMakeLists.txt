@@ -12,7 +12,7 @@ include(cmake/Targets.cmake)
 
 # Each folder adds its sources to nt_core, and uses only the folders before it.
 foreach(folder common cache/origin cache allocator model frontends/cli examples)
-    nt_add_folder(${folder})
+    add_subdirectory(${folder})
 endforeach()
 
 if(NT_BUILD_TESTS)
@@ -20,7 +20,7 @@ if(NT_BUILD_TESTS)
     include(cmake/Testing.cmake)
     foreach(folder tests/support tests/common tests/cache/origin tests/cache tests/allocator
                    tests/model tests/frontends bench/origin bench/cache bench/allocator)
-        nt_add_folder(${folder})
+        add_subdirectory(${folder})
     endforeach()
 endif()
 

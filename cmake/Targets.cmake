@@ -23,12 +23,6 @@ set_target_properties(nettensors PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
 
 add_custom_target(nt_modules)
 
-function(nt_add_folder folder)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
-endfunction()
-
 # nt_add_module(NAME SOURCE...) makes the target nt_module_NAME, which nt_module_load("NAME") finds.
 function(nt_add_module name)
     add_library(nt_module_${name} MODULE ${ARGN})

@@ -11,7 +11,7 @@
 const nt_option_info nt_option_table[NT_OPTION_COUNT] = {
 #define NT_OPTION(name, kind, fallback, choices, meaning)                                          \
     {"NT_" #name, NT_KIND_##kind, fallback, choices, meaning},
-#include "common/tables/options.def"
+#include "common/options.def"
 #undef NT_OPTION
 };
 

@@ -1,4 +1,4 @@
-/* The options in force. They are listed in tables/options.def. */
+/* The options in force. They are listed in options.def. */
 #ifndef NT_COMMON_OPTIONS_H
 #define NT_COMMON_OPTIONS_H
 
@@ -7,7 +7,7 @@
 
 typedef enum nt_option_id {
 #define NT_OPTION(name, ...) NT_OPT_##name,
-#include "common/tables/options.def"
+#include "common/options.def"
 #undef NT_OPTION
     NT_OPTION_COUNT
 } nt_option_id;

@@ -15,7 +15,7 @@
 
 const nt_stat_info nt_stat_table[NT_STAT_COUNT] = {
 #define NT_STAT(id, name, kind, meaning) {name, NT_##kind, meaning},
-#include "common/tables/stats.def"
+#include "common/stats.def"
 #undef NT_STAT
 };
 

@@ -1,4 +1,4 @@
-/* This process's statistics. They are listed in tables/stats.def. Nothing here takes a lock. */
+/* This process's statistics. They are listed in stats.def. Nothing here takes a lock. */
 #ifndef NT_COMMON_STATS_H
 #define NT_COMMON_STATS_H
 
@@ -6,7 +6,7 @@
 
 typedef enum nt_stat_id {
 #define NT_STAT(id, ...) NT_STAT_##id,
-#include "common/tables/stats.def"
+#include "common/stats.def"
 #undef NT_STAT
     NT_STAT_COUNT
 } nt_stat_id;

@@ -22,7 +22,7 @@ static const char options_head[] =
     "| size | bytes, or a share such as `80%` |\n"
     "| time | `60` (seconds), `250ms`, `5m`, `2h`, `7d` |\n"
     "| flag | `on`, `1`, `yes`, `true`, and their opposites |\n\n"
-    "This page is made from `common/tables/options.def`. [origins.md](origins.md) has the "
+    "This page is made from `common/options.def`. [origins.md](origins.md) has the "
     "variables of\n"
     "the Hub, S3, proxies and certificates.\n\n"
     "| Option | Takes | Default | Meaning |\n"
@@ -34,7 +34,7 @@ static const char statistics_head[] = "# Statistics\n\n"
                                       "one process, and a forked child starts with its parent's. A "
                                       "counter only grows. A gauge also has\n"
                                       "its highest value, under its name plus `.peak`.\n\n"
-                                      "This page is made from `common/tables/stats.def`.\n\n"
+                                      "This page is made from `common/stats.def`.\n\n"
                                       "| Name | Kind | Meaning |\n"
                                       "|---|---|---|\n";
 
