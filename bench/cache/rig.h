@@ -36,6 +36,10 @@ void rig_stop(void);
 /* Empties the cache, puts the options back to their defaults, and gives the origin `settings`. */
 void rig_reset(const char *settings);
 
+/* A virtual machine may hand its free memory back to its host, and get it again more slowly than
+ * the link delivers. This fills `bytes` of it, for the next run to free just ahead of the link. */
+void rig_ready_memory(uint64_t bytes);
+
 outcome rig_run(job *run, task t, unsigned processes);
 
 double rig_seconds(void);

@@ -136,7 +136,7 @@ static nt_span choose_show(const nt_stream *stream, const nt_ahead_limits *limit
     uint64_t block = stream->shown.first;
     if (!is_scanning(stream))
         return nt_span_of(nt_round_down(block, limits->cluster_blocks), limits->cluster_blocks);
-    uint64_t longest = nt_clamp(limits->window_blocks / 8, 1, LONGEST_STEP_BLOCKS);
+    uint64_t longest = nt_clamp(limits->window_blocks / 4, 1, LONGEST_STEP_BLOCKS);
     uint64_t step = nt_min(nt_max(stream->run_bytes / NT_BLOCK_BYTES, ALIGN_BLOCKS), longest);
     return (nt_span){block, step < ALIGN_BLOCKS ? block + step
                                                 : nt_round_down(block + step, ALIGN_BLOCKS)};

@@ -158,6 +158,14 @@ nt_status nt_mapping_show(nt_mapping *mapping, uint64_t block, nt_span *span)
     return NT_OK;
 }
 
+void nt_mapping_populate(const nt_mapping *mapping, nt_span span)
+{
+    /* On an absent block, this would be a fault for the pager itself to serve. */
+    span = nt_spans_first(&mapping->viewer.shown, span);
+    if (!nt_span_is_empty(span))
+        nt_pages_populate(address_of(mapping, span.first), nt_span_bytes(span));
+}
+
 /* The pages of `span` have been replaced, and the set has room for the change. */
 static void no_longer_shown(nt_mapping *mapping, nt_span span)
 {

@@ -63,6 +63,9 @@ nt_span nt_mapping_first_absent(const nt_mapping *mapping, nt_span within);
  * what was shown: nothing, if the block is not here. */
 nt_status nt_mapping_show(nt_mapping *mapping, uint64_t block, nt_span *span);
 
+/* Spares a reader the minor faults on blocks that have just been shown. */
+void nt_mapping_populate(const nt_mapping *mapping, nt_span span);
+
 /* Hides what is shown within `span`. What cannot be hidden stays shown, and leased. */
 void nt_mapping_hide(nt_mapping *mapping, nt_span span);
 

@@ -5,7 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/os.h"
+
 #define HUGE_PAGE_BYTES (2 * NT_MIB)
+#define FOLIO_BYTES (512 * NT_KIB) /* what our writes leave in the page cache */
+#define POPULATE_READ 22           /* MADV_POPULATE_READ, of Linux 5.14, which older headers lack */
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 static void *map(void *address, size_t bytes, int protection, int flags, int fd, uint64_t offset)
@@ -83,6 +87,27 @@ bool nt_pages_map_file(void *address, size_t bytes, int fd, uint64_t offset)
         return false;
     keep_from_children(address, bytes);
     return true;
+}
+
+static bool is_resident(char *page)
+{
+    unsigned char flags = 0;
+    return syscall(SYS_mincore, page, 1, &flags) == 0 && flags & 1;
+}
+
+void nt_pages_populate(void *address, size_t bytes)
+{
+    /* Reading them from the disk is for the thread that wants them: the caller has others to serve.
+     */
+    char *start = address;
+    if (!is_resident(start + bytes - nt_page_bytes()))
+        return;
+    /* One fault maps a whole folio, and asking for every page would take longer than the scan. The
+     * reader is already busy with the first few. */
+    for (size_t at = 2 * FOLIO_BYTES; at < bytes; at += FOLIO_BYTES) {
+        if (syscall(SYS_madvise, start + at, nt_page_bytes(), POPULATE_READ) < 0)
+            return;
+    }
 }
 
 bool nt_pages_retake(void *address, size_t bytes)

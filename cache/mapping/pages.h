@@ -22,6 +22,9 @@ bool nt_pages_protect(void *address, size_t bytes, int protection);
 bool nt_pages_blank(void *address, size_t bytes);
 bool nt_pages_map_file(void *address, size_t bytes, int fd, uint64_t offset);
 
+/* Fills in the page tables for a file's pages, if those seem to be in memory. A hint. */
+void nt_pages_populate(void *address, size_t bytes);
+
 /* Takes back a range that a fork left out. Fails if something else has come to lie there. */
 bool nt_pages_retake(void *address, size_t bytes);
 

@@ -18,6 +18,7 @@
 enum {
     RECLAIM_MS = 1000, /* for the GC threads to give back memory that the pager cannot */
     RECLAIM_POLL_MS = 10,
+    POPULATE_BLOCKS = 64,
     POISON_MS = 1000 /* long enough for the toucher to run into it */
 };
 
@@ -28,6 +29,7 @@ typedef struct touch {
     uint64_t block;
     nt_span needed; /* the block; for a write, perhaps more: see nt_exposure_blocks_to_dirty */
     nt_advice advice;
+    nt_span shown;
     nt_patience patience;
     uint64_t began_ns;
     uint64_t refused_ms; /* since when a write has had no memory; 0 if it has */
@@ -76,6 +78,7 @@ static nt_status show(touch *t, uint64_t block)
     if (!nt_span_is_empty(span)) {
         nt_readahead_shown(&file->readahead, &t->advice, span, nt_now_ms());
         nt_fetcher_observe(file, span);
+        t->shown = span;
         return NT_OK;
     }
     if (nt_patience_is_desperate(&t->patience))
@@ -137,6 +140,10 @@ static bool try_to_finish(touch *t)
         return false;
     nt_stats_add(NT_STAT_MAP_STALLED_NS, nt_now_ns() - t->began_ns);
     nt_faults_resume(t->fault, true);
+
+    /* A scan of what is cached: stay ahead of it, now that it is running again. */
+    if (t->shown.first == t->block && nt_span_count(t->shown) > POPULATE_BLOCKS)
+        nt_mapping_populate(t->mapping, t->shown);
     return true;
 }
 
