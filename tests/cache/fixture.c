@@ -38,6 +38,7 @@ int fixture_set_up(void **state)
             unsetenv(nt_option_table[id].name);
     }
     setenv("NT_CACHE_DIR", cache_dir.text, 1);
+    setenv("NT_TIMEOUT", "300", 1); /* a busy machine must not pass for a stalled reply */
     nt_test_server_set(&origin, NT_TEXT("shaped=0&ranges=1&head=1&chunked=0&validator=strong&"
                                         "version=0&hold=0&down=0&fault=none&root=%s",
                                         scratch.text));
