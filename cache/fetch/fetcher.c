@@ -76,6 +76,7 @@ void nt_fetcher_observe(nt_file *file, nt_span span)
 
 void nt_fetcher_begin_fill(void)
 {
+    nt_room_reconsider();
     if (fetcher.fills++ == 0)
         fetcher.fill_began_us = nt_wall_us();
 }

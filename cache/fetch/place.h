@@ -12,8 +12,8 @@ typedef enum nt_place {
 } nt_place;
 
 /* Finds a place for the start of `*span`, and shortens it to that. If somebody waits (`urgent`) and
- * there is none, the file is `starved`, and its `failure` says why. Whatever was last read before
- * `stale_before_us` may be evicted first. */
+ * there is none, the file is `starved`, and its `failure` says why. `stale_before_us` is 0 unless a
+ * fill is running: whatever was last read before it may then be evicted first. */
 nt_place nt_place_find(nt_file *file, nt_span *span, bool urgent, uint64_t stale_before_us);
 
 /* How much the place that the file's blocks now go to can hold. */

@@ -69,6 +69,12 @@ void nt_room_back_off(void)
     refuse(true, BROKEN_MS);
 }
 
+void nt_room_reconsider(void)
+{
+    room.none_until_ms[false] = 0;
+    room.none_until_ms[true] = 0;
+}
+
 static void on_reply(nt_message *message)
 {
     const nt_order *order = NT_CONTAINER_OF(message, nt_order, reply);

@@ -36,6 +36,9 @@ void nt_room_return(uint64_t bytes);
 /* The disk has refused a write, with this thread's error: leave it alone for a while. */
 void nt_room_back_off(void);
 
+/* Forgets that there was no room: the next take asks again. */
+void nt_room_reconsider(void);
+
 /* The limit, as far as it is known; 0 while the disk gives no room. */
 uint64_t nt_room_capacity_bytes(void);
 
