@@ -1,6 +1,5 @@
 #include "bench/cache/rig.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +23,6 @@ nt_test_server origin;
 nt_test_text scratch;
 
 static nt_test_text cache_dir;
-static uint64_t walked_bytes;
 static uint64_t ballast_bytes;
 
 double rig_seconds(void)
@@ -87,13 +85,6 @@ static uint64_t status_bytes(pid_t pid, const char *field)
     return line ? strtoull(line + strlen(field), NULL, 10) * NT_KIB : 0;
 }
 
-static int add_disk_bytes(const char *path, const struct stat *status, int type)
-{
-    (void)path;
-    walked_bytes += type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512;
-    return 0;
-}
-
 static pid_t start(job *run, task t, outcome *out)
 {
     fflush(NULL);
@@ -130,9 +121,7 @@ outcome rig_run(job *run, task t, unsigned processes)
     for (; waitpid(first, &status, WNOHANG) == 0; nt_sleep_ms(SAMPLE_MS)) {
         free_ballast(rig_seconds() - began);
         most_anonymous = nt_max(most_anonymous, status_bytes(first, "RssAnon:"));
-        walked_bytes = 0;
-        ftw(cache_dir.text, add_disk_bytes, 4);
-        most_disk = nt_max(most_disk, walked_bytes);
+        most_disk = nt_max(most_disk, nt_test_folder_disk_bytes(cache_dir.text));
     }
     ballast_bytes = 0;
     remove(ballast_path().text);

@@ -1,7 +1,6 @@
 #include "tests/cache/fixture.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <glob.h>
 #include <grp.h>
 #include <signal.h>
@@ -165,20 +164,9 @@ uint64_t counted(const char *name)
     return value;
 }
 
-static _Thread_local uint64_t walked_bytes;
-
-static int add_disk_bytes(const char *path, const struct stat *status, int type)
-{
-    (void)path;
-    walked_bytes += type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512;
-    return 0;
-}
-
 uint64_t cache_disk_bytes(void)
 {
-    walked_bytes = 0;
-    ftw(cache_dir.text, add_disk_bytes, 4);
-    return walked_bytes;
+    return nt_test_folder_disk_bytes(cache_dir.text);
 }
 
 nt_test_text cache_file(const char *suffix)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -138,4 +139,20 @@ char *nt_test_read_file(const char *path, size_t *length)
     char *bytes = nt_test_read_all(fd, length);
     close(fd);
     return bytes;
+}
+
+static _Thread_local uint64_t walked_bytes;
+
+static int add_disk_bytes(const char *path, const struct stat *status, int type)
+{
+    (void)path;
+    walked_bytes += type == FTW_NS ? 0 : (uint64_t)status->st_blocks * 512;
+    return 0;
+}
+
+uint64_t nt_test_folder_disk_bytes(const char *folder)
+{
+    walked_bytes = 0;
+    ftw(folder, add_disk_bytes, 4);
+    return walked_bytes;
 }

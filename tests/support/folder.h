@@ -17,6 +17,9 @@ nt_test_text nt_test_format(const char *format, ...) NT_PRINTF(1, 2);
 nt_test_text nt_test_folder_new(void);
 void nt_test_folder_remove(const char *folder);
 
+/* What `du` would say of it; 0 if it is not there. */
+uint64_t nt_test_folder_disk_bytes(const char *folder);
+
 /* Whether any file below `folder` has `words` in its name or its bytes. */
 bool nt_test_folder_holds(const char *folder, const char *words);
 
