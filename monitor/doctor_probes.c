@@ -169,7 +169,7 @@ void ntx_trial_close(ntx_trial *trial)
 /* One connection's share of a read. */
 typedef struct stream {
     nt_net_job net_job;
-    ntx_timing *timing; /* shared, but written only by the net's one thread */
+    ntx_timing timing;
     uint64_t began_ns;
     uint64_t max_ms;
     uint64_t left_bytes;
@@ -179,14 +179,23 @@ static nt_status on_data(nt_job *job, const void *bytes, size_t length)
 {
     (void)bytes;
     stream *s = NT_CONTAINER_OF(job, stream, net_job.job);
-    s->timing->last_s = (double)(nt_now_ns() - s->began_ns) / 1e9;
-    if (s->timing->bytes == 0)
-        s->timing->first_s = s->timing->last_s;
-    s->timing->bytes += length;
-    if (length > s->left_bytes || s->timing->last_s * 1000 > (double)s->max_ms)
+    s->timing.last_s = (double)(nt_now_ns() - s->began_ns) / 1e9;
+    if (s->timing.bytes == 0)
+        s->timing.first_s = s->timing.last_s;
+    s->timing.bytes += length;
+    if (length > s->left_bytes || s->timing.last_s * 1000 > (double)s->max_ms)
         return nt_fail(NT_ERR_CANCELLED, "that is enough to measure by");
     s->left_bytes -= length;
     return NT_OK;
+}
+
+static void add_timing(ntx_timing *sum, ntx_timing part)
+{
+    if (part.bytes > 0 && (sum->bytes == 0 || part.first_s < sum->first_s))
+        sum->first_s = part.first_s;
+    if (part.last_s > sum->last_s)
+        sum->last_s = part.last_s;
+    sum->bytes += part.bytes;
 }
 
 nt_status ntx_trial_read(ntx_trial *trial, uint64_t offset, uint64_t length, size_t connections,
@@ -202,12 +211,13 @@ nt_status ntx_trial_read(ntx_trial *trial, uint64_t offset, uint64_t length, siz
         nt_net_job net_job = {
             .origin = trial->net_job->origin,
             .job = {.offset = offset + i * share, .length = share, .data = on_data}};
-        streams[i] = (stream){net_job, timing, began_ns, max_ms, share};
+        streams[i] = (stream){net_job, {0}, began_ns, max_ms, share};
         nt_net_job_send(&streams[i].net_job, trial->validator ? NT_JOB_READ : NT_JOB_WHOLE, false);
     }
     nt_status status = NT_OK;
     for (size_t i = 0; i < connections; i++) {
         nt_call_wait(&streams[i].net_job.call, NT_NEVER);
+        add_timing(timing, streams[i].timing);
         if (status == NT_OK && streams[i].net_job.call.error.status != NT_ERR_CANCELLED)
             status = nt_net_job_wait(&streams[i].net_job);
     }

@@ -27,6 +27,7 @@ enum {
     TRIAL_EVERY = 8, /* rounds: in the first two, more requests are tried however slow they are */
     TRIAL_ROUNDS = 2,
     MIN_PARTS = 4,
+    THREAD_PARTS = 2, /* so that a thread has one to receive while it asks for the next */
     BLIND_FLIGHT_BLOCKS = 16 * MIB_BLOCKS,
     MIN_WINDOW_BLOCKS = 32 * MIB_BLOCKS,
     MIN_REQUESTS = 64,
@@ -156,8 +157,9 @@ nt_pace nt_congestion_pace(const nt_congestion *congestion, uint64_t max_window_
             blocks_in(congestion->lone_rate > 0 ? congestion->flight_bytes
                                                 : congestion->latency_s * HOPED_RATE);
     }
-    pace.flight_blocks = nt_clamp(pace.flight_blocks, MIN_PARTS * pace.request_blocks,
-                                  nt_max(max_window_blocks / 2, BLIND_FLIGHT_BLOCKS));
+    uint64_t parts = nt_max(MIN_PARTS, (uint64_t)THREAD_PARTS * congestion->threads);
+    pace.flight_blocks = nt_min(nt_max(pace.flight_blocks, parts * pace.request_blocks),
+                                nt_max(max_window_blocks / 2, BLIND_FLIGHT_BLOCKS));
     pace.requests = nt_max(pace.requests, nt_div_up(2 * pace.flight_blocks, pace.request_blocks));
     if (congestion->tolerated_requests > 0)
         pace.requests = nt_min(pace.requests, (uint64_t)congestion->tolerated_requests);

@@ -33,6 +33,7 @@ typedef struct nt_timing {
 /* All zero is a network link that is not known. */
 typedef struct nt_congestion {
     bool is_secure;   /* each connection costs a handshake */
+    unsigned threads; /* of ours, which each need requests of their own */
     double latency_s; /* the shortest wait, which has none of our own queueing in it */
     nt_timing round;
     unsigned round_count;

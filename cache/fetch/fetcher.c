@@ -294,7 +294,7 @@ static void prepare(nt_remote_file *file)
 
 void nt_fetcher_pump(void)
 {
-    nt_sites_sample();
+    nt_sites_sample(nt_open_files.net ? nt_net_threads(nt_open_files.net) : 1);
     NT_EACH_FILE (file)
         prepare(file);
 

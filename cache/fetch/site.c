@@ -50,10 +50,11 @@ static void sample(nt_site *site, uint64_t now_ms)
     site->sampled_ns += bringing_ns;
 }
 
-void nt_sites_sample(void)
+void nt_sites_sample(unsigned net_threads)
 {
     uint64_t now_ms = nt_now_ms();
     NT_LIST_FOR_EACH (nt_site, site, &sites, node) {
+        site->congestion.threads = net_threads;
         if (now_ms >= site->sampled_ms + NT_SLOW_LINK_SAMPLE_MS)
             sample(site, now_ms);
     }

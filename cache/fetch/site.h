@@ -17,7 +17,7 @@ typedef struct nt_site {
     uint64_t cancelled_requests; /* of those */
     uint64_t flying_blocks;      /* asked for, and not yet landed */
 
-    /* Ever; the net's thread adds to them. */
+    /* Ever; the network threads add to them. */
     _Atomic uint64_t brought_bytes;
     _Atomic uint64_t bringing_ns; /* that those took each reply, from its head on */
 
@@ -33,7 +33,7 @@ nt_site *nt_site_join(const char *url);
 void nt_site_leave(nt_site *site);
 
 /* Samples what has arrived, where that is due. Call it each turn. */
-void nt_sites_sample(void);
+void nt_sites_sample(unsigned net_threads);
 
 /* Within NT_READ_AHEAD. */
 nt_pace nt_site_pace(const nt_site *site);

@@ -32,7 +32,8 @@ nt_step nt_access_await(nt_transfer *transfer)
     if (!is_usable && gives_up(transfer, &state))
         return nt_step_with(NT_STEP_FAIL, state.failure.status, "%s", state.failure.message);
     if ((!is_usable || now_unix_ms >= state.renew_unix_ms) && nt_now_ms() >= state.retry_ms)
-        nt_renewal_start(transfer->origin->net, locator->provider, &locator->route);
+        nt_renewal_start(transfer->origin->net, transfer->thread, locator->provider,
+                         &locator->route);
 
     if (is_usable && access->is_waiting)
         transfer->cause.status = NT_OK;

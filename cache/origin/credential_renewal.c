@@ -20,6 +20,7 @@ enum {
 /* A command, or else a request. */
 typedef struct renewal {
     nt_list node;
+    nt_net_thread *thread;
     nt_credential_provider *provider;
     const nt_credential_source *source;
     nt_command command;
@@ -73,11 +74,11 @@ static nt_status load_token(renewal *self)
                            : nt_fail(NT_ERR_DENIED, "%s: %s", source->name, nt_last_error());
 }
 
-static nt_status send_request(renewal *self, nt_net *net, const nt_route *route)
+static nt_status send_request(renewal *self, const nt_route *route)
 {
     static const nt_http_events events = {on_sent, on_head_line, on_body, on_end};
     const nt_credential_source *source = self->source;
-    nt_http_client *client = nt_net_client(net);
+    nt_http_client *client = nt_net_client(self->thread);
     if (!client || load_token(self) != NT_OK)
         return nt_failure();
 
@@ -165,7 +166,8 @@ static void end(renewal *self, nt_status status)
     destroy(self);
 }
 
-void nt_renewal_start(nt_net *net, nt_credential_provider *provider, const nt_route *route)
+void nt_renewal_start(nt_net *net, nt_net_thread *thread, nt_credential_provider *provider,
+                      const nt_route *route)
 {
     const nt_credential_source *source = nt_provider_source(provider);
     if (source->read) {
@@ -183,27 +185,32 @@ void nt_renewal_start(nt_net *net, nt_credential_provider *provider, const nt_ro
         return;
     }
     nt_provider_retain(provider);
+    self->thread = thread;
     self->provider = provider;
     self->source = source;
     self->command = nt_provider_command(provider);
     nt_list_append(nt_net_renewals(net), &self->node);
     nt_status status =
-        source->make_request ? send_request(self, net, route) : nt_command_start(&self->command);
+        source->make_request ? send_request(self, route) : nt_command_start(&self->command);
     if (status != NT_OK)
         end(self, status);
 }
 
-void nt_renewals_step(nt_list *renewals)
+void nt_renewals_step(nt_list *renewals, const nt_net_thread *thread)
 {
     NT_LIST_FOR_EACH (renewal, each, renewals, node) {
+        if (each->thread != thread)
+            continue;
         nt_status status = each->request ? poll_request(each) : nt_command_poll(&each->command);
         if (status != NT_ERR_BUSY)
             end(each, status);
     }
 }
 
-void nt_renewals_cancel(nt_list *renewals)
+void nt_renewals_cancel(nt_list *renewals, const nt_net_thread *thread)
 {
-    NT_LIST_FOR_EACH (renewal, each, renewals, node)
-        destroy(each);
+    NT_LIST_FOR_EACH (renewal, each, renewals, node) {
+        if (each->thread == thread)
+            destroy(each);
+    }
 }

@@ -96,9 +96,7 @@ bool nt_deadline_grant_wait(nt_transfer *transfer, uint64_t now_ms, uint64_t ask
         nt_warn("%s: %s and asks us to wait %" PRIu64 " s; waiting", transfer->locator->name,
                 nt_last_error(), asked_ms / 1000);
     origin->quiet_until_ms = nt_max(origin->quiet_until_ms, until_ms);
-    NT_LIST_FOR_EACH (nt_transfer, each, nt_net_transfers(origin->net), node) {
-        if (each->origin == origin)
-            nt_deadline_suspend(each, now_ms);
-    }
+    nt_deadline_suspend(transfer, now_ms);
+    nt_net_wake(origin->net); /* the others stop their clocks at their next step */
     return true;
 }

@@ -15,32 +15,40 @@ enum {
     MAX_ERROR_BYTES = 8192
 };
 
-static bool is_wanted(const nt_exchange *self)
-{
-    return self->owner && self->owner->verdict == NT_STEP_WAIT;
-}
-
 static void note_activity(nt_exchange *self)
 {
     nt_origin *origin = self->owner->origin;
     uint64_t now_ms = nt_now_ms();
-    origin->usual_wait_ms = nt_max(origin->usual_wait_ms, now_ms - self->active_ms + 1);
+    if (now_ms - self->active_ms >= origin->usual_wait_ms)
+        origin->usual_wait_ms = now_ms - self->active_ms + 1;
     self->active_ms = now_ms;
 }
 
 /* It answers after all, so its origin was only slow. */
-static void promote_if_standby(nt_exchange *self)
+static void promote(nt_exchange *self)
 {
-    if (self == self->owner->exchange)
-        return;
     self->owner->origin->is_uneven = true;
     self->flowing_ms = 0;
     nt_standby_promote(self->owner);
 }
 
+/* Whether its transfer wants more of the reply; a standby that is `answering` then takes over. Only
+ * a standby needs the lock: see transfer.h, 4. */
+static bool is_wanted(nt_exchange *self, bool is_answering)
+{
+    nt_transfer *owner = self->owner;
+    if (!owner || self == owner->exchange)
+        return owner && owner->verdict == NT_STEP_WAIT;
+    nt_net_lock(owner->origin->net);
+    bool wanted = owner->verdict == NT_STEP_WAIT;
+    if (wanted && is_answering)
+        promote(self);
+    nt_net_unlock(owner->origin->net);
+    return wanted;
+}
+
 static void note_body(nt_exchange *self, size_t length)
 {
-    promote_if_standby(self);
     note_activity(self);
     self->owner->received_ms = self->active_ms;
     if (!self->flowing_ms)
@@ -99,17 +107,20 @@ static bool on_head_line(void *context, const char *line, size_t length)
     nt_transfer *owner = self->owner;
     if (self->reply.is_complete)
         return true;
-    if (!is_wanted(self) || !nt_reply_add_line(&self->reply, (nt_slice){line, length}))
+    if (!is_wanted(self, false) || !nt_reply_add_line(&self->reply, (nt_slice){line, length}))
         return false;
     if (!self->reply.is_complete)
         return true;
+    if (!is_wanted(self, true))
+        return false;
 
-    promote_if_standby(self);
+    nt_net_lock(owner->origin->net);
     note_answer(self);
     self->reply.is_stored = is_stored_object(self);
     if (nt_reply_is_success(&self->reply) && owner->task->take_head)
         nt_transfer_rule(owner, owner->task->take_head(owner));
-    return is_wanted(self) || self->is_stream;
+    nt_net_unlock(owner->origin->net);
+    return owner->verdict == NT_STEP_WAIT || self->is_stream;
 }
 
 static nt_http_flow on_text(nt_exchange *self, const char *bytes, size_t length)
@@ -127,11 +138,12 @@ static nt_http_flow on_body(void *context, const char *bytes, size_t length)
 {
     nt_exchange *self = context;
     if (!self->is_payload)
-        return is_wanted(self) ? on_text(self, bytes, length) : NT_HTTP_STOP;
+        return is_wanted(self, nt_reply_is_success(&self->reply)) ? on_text(self, bytes, length)
+                                                                  : NT_HTTP_STOP;
 
     nt_stats_add(NT_STAT_FETCH_BYTES, nt_less(length, self->counted_bytes));
     self->counted_bytes = nt_max(length, self->counted_bytes);
-    if (is_wanted(self)) {
+    if (is_wanted(self, true)) {
         note_body(self, length);
         if (nt_transfer_take_payload(self->owner, bytes, length)) {
             self->position += length;
@@ -218,7 +230,7 @@ nt_exchange *nt_exchange_open(nt_transfer *transfer)
     transfer->job->story.was_retried |= transfer->is_retry;
 
     nt_buffer headers = {0};
-    nt_http_client *client = nt_net_client(transfer->origin->net);
+    nt_http_client *client = nt_net_client(transfer->thread);
     if (client && make_headers(transfer, &headers) == NT_OK)
         self->request = send_request(self, client, headers.bytes);
     nt_buffer_clear(&headers);

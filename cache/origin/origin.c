@@ -72,6 +72,7 @@ nt_status nt_origin_new(nt_net *net, const nt_locator *locator, const char *vers
         return nt_fail_heap();
     self->net = net;
     self->locator = locator;
+    nt_list_init(&self->waiters);
     self->version = (nt_file_version){.proof = NT_PROOF_NONE, .size = NT_SIZE_UNKNOWN};
     self->facts.size = NT_SIZE_UNKNOWN;
     nt_status status = version_token ? recall(self, version_token) : NT_OK;
@@ -111,7 +112,7 @@ uint64_t nt_origin_wait_ns(const nt_origin *origin)
 
 bool nt_origin_ignores_range(const nt_origin *origin)
 {
-    return origin->ignores_range;
+    return origin->streamer != NULL;
 }
 
 void nt_origin_note_ranges(nt_origin *origin, const nt_reply *reply)
@@ -147,9 +148,10 @@ void nt_origin_forget_target(nt_origin *origin, uint64_t generation)
 void nt_origin_release_waiters(nt_origin *origin, const nt_error *refusal)
 {
     origin->finder = NULL;
-    NT_LIST_FOR_EACH (nt_transfer, each, nt_net_transfers(origin->net), node) {
-        if (each->origin != origin || each->resume_ms != NT_NEVER)
-            continue;
+    if (!nt_list_is_empty(&origin->waiters))
+        nt_net_wake(origin->net);
+    NT_LIST_FOR_EACH (nt_transfer, each, &origin->waiters, waiting) {
+        nt_list_remove(&each->waiting);
         each->resume_ms = 0;
         if (refusal) {
             each->verdict = NT_STEP_FAIL;

@@ -1,12 +1,13 @@
 /* Origins: from a URL to the bytes of one version of a file.
  *
  * This directory knows schemes, credentials, redirects, validators and retries, and nothing of
- * blocks or disks. All its I/O runs on the one thread of an nt_net. A job is handed to that thread
+ * blocks or disks. All its I/O runs on the threads of an nt_net. A job is handed to one of them
  * and ends with exactly one call of its `done`, on that thread, after which the net no longer
- * touches it. Starting or cancelling a job never blocks and never calls back.
+ * touches it. The `data` of different jobs may run at the same time. Starting or cancelling a job
+ * never blocks and never calls back.
  *
  * Stop a net, free its origins, and start and cancel its jobs only on threads that share its
- * descriptor table. Callbacks may do all but the first; they run under NT_RANK_NET + 1. */
+ * descriptor table. Callbacks may do all but the first; they may run under NT_RANK_NET + 1. */
 #ifndef NT_CACHE_ORIGIN_ORIGIN_H
 #define NT_CACHE_ORIGIN_ORIGIN_H
 
@@ -67,13 +68,16 @@ typedef struct nt_version_facts {
 typedef struct nt_net nt_net;
 typedef struct nt_origin nt_origin;
 
-/* The thread shares the caller's descriptor table. Loads nothing: the locator did. */
+/* The threads share the caller's descriptor table. Loads nothing: the locator did. */
 nt_status nt_net_start(nt_net **net);
+
+/* How many threads now take new jobs. That follows their load, or NT_NET_THREADS. Any thread. */
+unsigned nt_net_threads(const nt_net *net);
 
 /* Every job must have ended, and every origin been freed. */
 void nt_net_stop(nt_net *net);
 
-/* Around a fork: holds the thread outside libcurl (NT_RANK_NET). Both parent and child resume; the
+/* Around a fork: holds the threads outside libcurl (NT_RANK_NET). Both parent and child resume; the
  * child then abandons the net and its origins, and touches neither again. */
 void nt_net_pause(nt_net *net);
 void nt_net_resume(nt_net *net);

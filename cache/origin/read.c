@@ -9,11 +9,6 @@ enum {
     FAILURES_A_TARGET = 4 /* after which the host that we were sent to may be the trouble */
 };
 
-static nt_step fail_busy(void)
-{
-    return nt_step_with(NT_STEP_FAIL, NT_ERR_BUSY, "its origin ignores Range");
-}
-
 static nt_step send_read(nt_transfer *transfer)
 {
     nt_origin *origin = transfer->origin;
@@ -26,6 +21,7 @@ static nt_step send_read(nt_transfer *transfer)
         if (origin->finder && origin->finder != transfer) {
             transfer->has_renewed = service->resolve;
             transfer->resume_ms = NT_NEVER;
+            nt_list_append(&origin->waiters, &transfer->waiting);
             return NT_STEP_WAIT;
         }
         origin->finder = transfer;
@@ -116,8 +112,8 @@ static nt_step attempt_range(nt_transfer *transfer)
     nt_exchange *parked = origin->parked;
     if (transfer->position == transfer->end)
         return NT_STEP_DONE;
-    if (origin->ignores_range && transfer->was_planned_for_ranges)
-        return fail_busy();
+    if (nt_transfer_check_plan(transfer) != NT_STEP_WAIT)
+        return NT_STEP_FAIL;
 
     origin->parked = NULL;
     if (parked && !parked->is_over && parked->position <= transfer->position) {
@@ -131,15 +127,11 @@ static nt_step attempt_range(nt_transfer *transfer)
 static nt_step discover_ignored_range(nt_transfer *transfer)
 {
     nt_origin *origin = transfer->origin;
-    origin->ignores_range = true;
+    origin->streamer = transfer->thread;
     nt_warn("%s: the origin ignores Range, so the file is streamed from its start",
             transfer->locator->name);
-    NT_LIST_FOR_EACH (nt_transfer, each, nt_net_transfers(origin->net), node) {
-        if (each->origin == origin && each->job->kind == NT_JOB_READ &&
-            each->verdict != NT_STEP_FAIL)
-            nt_transfer_rule(each, fail_busy());
-    }
-    return fail_busy();
+    nt_net_wake(origin->net); /* its other reads are to end too */
+    return nt_transfer_check_plan(transfer);
 }
 
 static nt_step take_range_head(nt_transfer *transfer)
@@ -147,18 +139,20 @@ static nt_step take_range_head(nt_transfer *transfer)
     nt_origin *origin = transfer->origin;
     const nt_reply *reply = &transfer->exchange->reply;
     nt_content_range extent;
+    if (nt_transfer_check_plan(transfer) != NT_STEP_WAIT)
+        return NT_STEP_FAIL;
     if (check_reply(transfer, &extent) != NT_OK)
         return reject(transfer);
 
     bool is_stream = reply->status == 200 && !nt_reply_field(reply, "Content-Range").length &&
                      (transfer->position > 0 || transfer->end < origin->version.size);
-    if (is_stream && !origin->ignores_range && transfer->wholes++ < origin->forgivable_wholes)
+    if (is_stream && !origin->streamer && transfer->wholes++ < origin->forgivable_wholes)
         return nt_step_with(NT_STEP_RETRY, NT_ERR_PROTOCOL,
                             "the origin answers a range with the whole file");
     nt_origin_note_ranges(origin, reply);
     nt_step step = accept_payload(transfer, extent);
     transfer->exchange->is_stream = is_stream && step == NT_STEP_WAIT;
-    if (transfer->exchange->is_stream && !origin->ignores_range)
+    if (transfer->exchange->is_stream && !origin->streamer)
         return discover_ignored_range(transfer);
     return step;
 }

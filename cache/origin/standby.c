@@ -66,6 +66,7 @@ void nt_standby_promote(nt_transfer *transfer)
     transfer->found = self->found;
     memcpy(transfer->asked, self->asked, sizeof transfer->asked);
     transfer->resume_ms = 0;
+    nt_list_remove(&transfer->waiting);
     *self = (nt_standby){.exchange = younger, .url = its_url};
 }
 

@@ -11,7 +11,8 @@ void nt_standby_keep(nt_transfer *transfer);
 
 /* These two only change pointers, so they may run within libcurl. */
 
-/* Takes the transfer back to the standby's request, and gives up the current one. */
+/* Takes the transfer back to the standby's request, and gives up the current one. Needs the net's
+ * state lock. */
 void nt_standby_promote(nt_transfer *transfer);
 
 /* Gives the standby up. With a `task`, only if its request is that task's. */

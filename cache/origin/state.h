@@ -1,4 +1,4 @@
-/* The inside of an origin. Unless a field says otherwise, only the net's thread touches it. */
+/* The inside of an origin. Unless a field says otherwise, it is under the net's state lock. */
 #ifndef NT_CACHE_ORIGIN_STATE_H
 #define NT_CACHE_ORIGIN_STATE_H
 
@@ -29,18 +29,21 @@ struct nt_origin {
     char *target;        /* clean; as a rule a secret */
     uint64_t generation; /* of the target */
     nt_transfer *finder;
+    nt_list waiters;
     nt_cookie_jar *cookies;
     char region[NT_REGION_BYTES]; /* of an S3 bucket, once it has corrected us */
 
-    /* How it has behaved. */
-    uint64_t usual_wait_ms; /* for a head, or the next bytes: the longest of late; at first 0 */
-    uint64_t last_served_made_ms; /* when the youngest request that it has served was made */
-    bool is_uneven;               /* so a request that is overtaken may still be served */
-    uint64_t quiet_until_ms;      /* by its own wish */
-    unsigned forgivable_wholes;   /* 200s in a row that may be strays, going by what it has shown */
-    _Atomic bool ignores_range;   /* any thread */
-    _Atomic uint64_t wait_ns;     /* any thread */
-    nt_exchange *parked;          /* a reply that ignored Range, between two reads */
+    /* How it has behaved. The first two are estimates, which may lose an update to a race. */
+    _Atomic uint64_t usual_wait_ms; /* for a head, or the next bytes: the longest of late, or 0 */
+    _Atomic uint64_t last_served_made_ms; /* when the youngest request that it served was made */
+    _Atomic uint64_t wait_ns;             /* any thread */
+    bool is_uneven;                       /* so a request that is overtaken may still be served */
+    uint64_t quiet_until_ms;              /* by its own wish */
+    unsigned forgivable_wholes; /* 200s in a row that may be strays, going by what it has shown */
+
+    /* Once it is known to ignore Range, all its jobs go to the thread that has its reply open. */
+    nt_net_thread *_Atomic streamer; /* or NULL; any thread */
+    nt_exchange *parked;             /* that reply, between two reads */
 };
 
 /* Fixes the version and the facts. */

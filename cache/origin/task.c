@@ -27,6 +27,13 @@ nt_step nt_transfer_send(nt_transfer *transfer, char *url)
     return transfer->exchange ? NT_STEP_WAIT : NT_STEP_FAIL;
 }
 
+nt_step nt_transfer_check_plan(const nt_transfer *transfer)
+{
+    if (transfer->was_planned_for_ranges && nt_origin_ignores_range(transfer->origin))
+        return nt_step_with(NT_STEP_FAIL, NT_ERR_BUSY, "its origin ignores Range");
+    return NT_STEP_WAIT;
+}
+
 static void note_progress(nt_transfer *self, uint64_t bytes)
 {
     if (nt_retry_note_bytes(&self->progress, bytes, nt_now_ms(), self->timeout_ms)) {
@@ -52,6 +59,7 @@ nt_step nt_transfer_deliver(nt_transfer *transfer, const void *bytes, size_t len
     }
     transfer->position += length;
     note_progress(transfer, length);
+    nt_net_note_delivery(transfer->thread, length);
     return NT_STEP_WAIT;
 }
 

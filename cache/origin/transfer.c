@@ -35,6 +35,7 @@ nt_status nt_transfer_new(nt_job *job, nt_transfer **transfer)
     nt_transfer *self = calloc(1, sizeof *self);
     if (!self)
         return nt_fail_heap();
+    nt_list_init(&self->waiting);
     self->job = job;
     self->origin = job->origin;
     self->locator = job->origin->locator;
@@ -43,7 +44,7 @@ nt_status nt_transfer_new(nt_job *job, nt_transfer **transfer)
     self->end = is_read ? job->offset + job->length : NT_SIZE_UNKNOWN;
     self->timeout_ms = nt_min(job->timeout_ms, NT_NEVER / 4);
     self->progress.at_ms = nt_now_ms();
-    self->was_planned_for_ranges = !job->origin->ignores_range;
+    self->was_planned_for_ranges = is_read && !nt_origin_ignores_range(job->origin);
     *transfer = self;
     return NT_OK;
 }
@@ -122,6 +123,8 @@ static nt_step next_step(nt_transfer *self, uint64_t now_ms)
         (void)nt_error_raise(&self->cause);
     if (self->is_cancelled && !self->cause_is_the_jobs)
         return nt_step_with(NT_STEP_FAIL, NT_ERR_CANCELLED, "it was cancelled");
+    if (verdict != NT_STEP_FAIL && nt_transfer_check_plan(self) != NT_STEP_WAIT)
+        return NT_STEP_FAIL;
     if (verdict != NT_STEP_WAIT)
         return verdict;
 
@@ -202,6 +205,7 @@ static void park_stream(nt_transfer *self)
 static void end(nt_transfer *self, nt_status status, nt_error *outcome)
 {
     nt_error_save(outcome, status);
+    nt_list_remove(&self->waiting);
     bool is_refusal = status == NT_ERR_DENIED || status == NT_ERR_NOT_FOUND ||
                       status == NT_ERR_CHANGED || status == NT_ERR_PROTOCOL;
     if (self->origin->finder == self)

@@ -12,11 +12,14 @@
  *    each byte once and in order.
  * 2. Within libcurl's callbacks nothing is opened, closed or ended. A decision made there waits in
  *    `verdict` for the next step.
- * 3. Only new bytes, or a new page of a listing, are progress: see deadline.h. */
+ * 3. Only new bytes, or a new page of a listing, are progress: see deadline.h.
+ * 4. Only its own thread touches a transfer, unless it is among its origin's waiters. It has then
+ *    no exchange but a standby, which takes the state lock before it does anything. */
 #ifndef NT_CACHE_ORIGIN_TRANSFER_H
 #define NT_CACHE_ORIGIN_TRANSFER_H
 
 #include "cache/origin/exchange.h"
+#include "cache/origin/net.h"
 #include "cache/origin/policy/listing.h"
 #include "cache/origin/policy/version.h"
 #include "common/list.h"
@@ -67,6 +70,8 @@ typedef struct nt_access_state {
 
 struct nt_transfer {
     nt_list node;
+    nt_list waiting; /* among the origin's waiters, or alone */
+    nt_net_thread *thread;
     nt_job *job;
     nt_origin *origin;
     const nt_locator *locator;
@@ -136,6 +141,10 @@ void nt_transfer_rule(nt_transfer *transfer, nt_step verdict);
 bool nt_transfer_take_payload(nt_transfer *transfer, const char *bytes, size_t length);
 
 /* The rest are for tasks. */
+
+/* NT_STEP_FAIL for a read that was planned before its origin was known to ignore Range; else
+ * NT_STEP_WAIT. */
+nt_step nt_transfer_check_plan(const nt_transfer *transfer);
 
 /* Requests `url`, and takes it. NULL stands for a failure to make it. */
 nt_step nt_transfer_send(nt_transfer *transfer, char *url);

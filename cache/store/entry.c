@@ -93,7 +93,7 @@ static bool look(const nt_entry *entry, nt_trust *trust, uint64_t *changed_ns)
 
 static bool is_being_changed(const nt_entry *entry)
 {
-    return entry->changing ||
+    return entry->changers > 0 ||
            !nt_span_is_empty(nt_filelock_find(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK));
 }
 
@@ -113,15 +113,17 @@ static uint64_t audit(const nt_entry *entry)
     /* Whoever changes the data file seals it before unlocking (invariant 5). So a broken seal that
      * is still the same once no lock is left was broken by a stranger, or a writer who died. */
     uint64_t unexplained_ns = 0;
+    uint64_t broken_seal = 0;
     nt_trust trust;
     uint64_t changed_ns;
     while (look(entry, &trust, &changed_ns)) {
         if (trust.boot != this_boot() || trust.epoch == 0 ||
-            (trust.seal != changed_ns && changed_ns == unexplained_ns))
+            (trust.seal != changed_ns && changed_ns == unexplained_ns && trust.seal == broken_seal))
             return start_epoch(entry, changed_ns);
         if (trust.seal == changed_ns || is_being_changed(entry))
             return trust.epoch;
         unexplained_ns = changed_ns;
+        broken_seal = trust.seal;
     }
     return 0;
 }
@@ -161,17 +163,23 @@ bool nt_entry_begin_change(nt_entry *entry)
     if (audit(entry) == 0)
         return false;
     /* Without the lock, others take the change for a stranger's, which only costs them checks. */
-    entry->changing = true;
-    nt_filelock_try(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK, NT_SHARED);
+    nt_lock_take(&entry->changers_lock);
+    if (entry->changers++ == 0)
+        nt_filelock_try(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK, NT_SHARED);
+    nt_lock_drop(&entry->changers_lock);
     return true;
 }
 
 void nt_entry_end_change(nt_entry *entry)
 {
     int saved_errno = errno;
-    seal(entry);
-    nt_filelock_drop(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK);
-    entry->changing = false;
+    nt_lock_take(&entry->changers_lock);
+    if (entry->changers == 1) {
+        seal(entry);
+        nt_filelock_drop(entry->data_fd, NT_ZONE_WRITER, NT_WHOLE_LOCK);
+    }
+    entry->changers--;
+    nt_lock_drop(&entry->changers_lock);
     errno = saved_errno;
 }
 
@@ -306,6 +314,7 @@ static nt_entry *new_entry(const nt_store *store, nt_key key, bool writable)
 
 static nt_status hand_over(nt_entry *entry, nt_status status, nt_entry **out)
 {
+    nt_lock_init(&entry->changers_lock, NT_RANK_LEAF);
     if (status == NT_OK)
         *out = entry;
     else

@@ -10,6 +10,7 @@
 
 #include "cache/store/format.h"
 #include "cache/store/store.h"
+#include "common/lock.h"
 
 typedef struct nt_entry {
     const nt_store *store;
@@ -17,11 +18,14 @@ typedef struct nt_entry {
     int map_fd;  /* carries the locks, which end once it is neither open nor mapped */
     int data_fd; /* for reading and mapping blocks that are leased and present */
     bool writable;
-    bool damaged;         /* noticed by a check, for good */
-    atomic_bool changing; /* between nt_entry_begin_change and its end */
-    uint64_t epoch;       /* marks of this epoch can be believed */
+    bool damaged;   /* noticed by a check, for good */
+    uint64_t epoch; /* marks of this epoch can be believed */
     uint64_t blocks;
     nt_entry_header header; /* as it was when opened */
+
+    /* Threads between nt_entry_begin_change and its end. They share one writer lock. */
+    _Atomic unsigned changers;
+    nt_lock changers_lock; /* for changing that number */
 } nt_entry;
 
 /* What an entry is made from. */
@@ -50,7 +54,7 @@ bool nt_entry_check(nt_entry *entry);
 bool nt_entry_is_only_deleted(const nt_entry *entry);
 
 /* Around each change to the data file, which is then known to be ours. False, with nothing to end,
- * if the entry is damaged. One other thread may use these two beside the handle's own. */
+ * if the entry is damaged. Other threads may use these two beside the handle's own. */
 bool nt_entry_begin_change(nt_entry *entry);
 void nt_entry_end_change(nt_entry *entry);
 

@@ -1,11 +1,5 @@
 #include "common/stats/budget.h"
 
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "common/options.h"
 #include "common/os.h"
 #include "common/stats/stats.h"
@@ -14,49 +8,6 @@ typedef void reclaim_fn(uint64_t bytes);
 
 static _Atomic uint64_t used_bytes;
 static reclaim_fn *_Atomic reclaimers[NT_RECLAIM_COUNT];
-
-/* The least number in `file`, from the cgroup `group` up to the root. Shortens `group`. */
-static uint64_t tightest_limit(const char *mount, char *group, const char *file)
-{
-    uint64_t least = UINT64_MAX;
-    for (;;) {
-        char path[PATH_MAX];
-        char text[32];
-        (void)snprintf(path, sizeof path, "%s%s/%s", mount, group, file);
-        if (nt_read_small_file(path, text, sizeof text) && text[0] >= '0' && text[0] <= '9')
-            least = nt_min(least, strtoull(text, NULL, 10));
-        char *slash = strrchr(group, '/');
-        if (!slash)
-            return least;
-        *slash = '\0';
-    }
-}
-
-static uint64_t cgroup_limit(void)
-{
-    char groups[2048];
-    uint64_t least = UINT64_MAX;
-    if (!nt_read_small_file("/proc/self/cgroup", groups, sizeof groups))
-        return least;
-    char *rest = NULL;
-    for (char *line = strtok_r(groups, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        char *version_1 = strstr(line, ":memory:");
-        if (version_1)
-            least = nt_min(least, tightest_limit("/sys/fs/cgroup/memory", version_1 + 8,
-                                                 "memory.limit_in_bytes"));
-        else if (!strncmp(line, "0::", 3))
-            least = nt_min(least, tightest_limit("/sys/fs/cgroup", line + 3, "memory.max"));
-    }
-    return least;
-}
-
-uint64_t nt_machine_memory_bytes(void)
-{
-    static _Atomic uint64_t known_bytes;
-    if (known_bytes == 0)
-        known_bytes = nt_min((uint64_t)sysconf(_SC_PHYS_PAGES) * nt_page_bytes(), cgroup_limit());
-    return known_bytes;
-}
 
 uint64_t nt_host_limit_bytes(void)
 {

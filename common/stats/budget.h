@@ -2,10 +2,7 @@
 #ifndef NT_COMMON_STATS_BUDGET_H
 #define NT_COMMON_STATS_BUDGET_H
 
-#include "common/util.h"
-
-/* The RAM, or the tightest limit of this process's cgroup and those above it. */
-uint64_t nt_machine_memory_bytes(void);
+#include "common/machine.h"
 
 uint64_t nt_host_limit_bytes(void);
 uint64_t nt_host_used_bytes(void);

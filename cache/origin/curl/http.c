@@ -12,7 +12,6 @@
 #include <sys/epoll.h>
 
 enum {
-    KEPT_CONNECTIONS = 128,
     MIN_BUFFER_BYTES = 16 * 1024,
     MAX_BUFFER_BYTES = 128 * 1024
 };
@@ -85,8 +84,12 @@ static nt_http_client *client_new(int epoll)
     curl_share_setopt(client->sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
     curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
     curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
-    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
     return client;
+}
+
+static void keep(nt_http_client *client, unsigned connections)
+{
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)connections);
 }
 
 static nt_http_result classify(const nt_http_request *request, CURLcode code)
@@ -374,6 +377,7 @@ __attribute__((visibility("default"))) const nt_http_api nt_http_api_1 = {
     .initialize = initialize,
     .client_new = client_new,
     .client_free = client_free,
+    .keep = keep,
     .act = act,
     .tick = tick,
     .ms_to_tick = ms_to_tick,

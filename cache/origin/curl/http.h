@@ -64,6 +64,9 @@ typedef struct nt_http_api {
     nt_http_client *(*client_new)(int epoll);
     void (*client_free)(nt_http_client *client);
 
+    /* While it has more connections than this, in use or not, it closes one as a request ends. */
+    void (*keep)(nt_http_client *client, unsigned connections);
+
     void (*act)(nt_http_client *client, int fd, uint32_t epoll_events);
     void (*tick)(nt_http_client *client);
     long (*ms_to_tick)(nt_http_client *client); /* -1: never */

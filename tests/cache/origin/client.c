@@ -35,6 +35,20 @@ void set_option(const char *name, const char *value)
     assert_ok(nt_options_load(config));
 }
 
+static void start_net(const char *threads)
+{
+    set_option("NT_NET_THREADS", threads);
+    nt_log_set_sink(keep_line);
+    assert_ok(nt_net_start(&the.net));
+    nt_log_set_sink(NULL);
+}
+
+void restart_net(const char *threads)
+{
+    nt_net_stop(the.net);
+    start_net(threads);
+}
+
 int set_up(void **state)
 {
     (void)state;
@@ -46,9 +60,7 @@ int set_up(void **state)
     set_option("NT_LOG", "debug");
     for (size_t i = 0; i < NT_COUNT_OF(statistics); i++)
         assert_ok(nt_stat(statistics[i], &counts_before[i]));
-    nt_log_set_sink(keep_line);
-    assert_ok(nt_net_start(&the.net));
-    nt_log_set_sink(NULL);
+    start_net("1");
     return 0;
 }
 

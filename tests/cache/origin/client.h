@@ -32,6 +32,9 @@ int tear_down(void **state);
 
 void set_option(const char *name, const char *value);
 
+/* The net has one thread, unless this is called before any origin is made. */
+void restart_net(const char *threads);
+
 /* The lines that the net has logged during this test, at every level. */
 const char *logged(void);
 
