@@ -34,8 +34,8 @@ NT_API nt_status ntx_url_below(const char *directory, const char *name, char **c
 NT_API void ntx_variables_override(const char *variables);
 
 /* ---- Bypassing the disk cache. A loop over more bytes than it holds can keep only some of them,
- * and to write the others to disk would evict those. Both calls are hints that return at once, and
- * ignore memory that is not remote. */
+ * and to write the others to disk would evict those. The first two calls are hints that return at
+ * once, and ignore memory that is not remote. */
 
 /* Starts fetching the first `ahead_bytes` of a range. Until ntx_bypass_end, whatever is fetched of
  * the range goes to memory. */
@@ -44,6 +44,9 @@ NT_API nt_status ntx_bypass_begin(const void *ptr, size_t length, size_t ahead_b
 /* The range is not needed again soon. Frees its blocks in memory, and makes those on disk the first
  * to be evicted. A block that it shares with its neighbours stays as it is. */
 NT_API nt_status ntx_bypass_end(const void *ptr, size_t length);
+
+/* The most that blocks in memory come to, while nothing else draws on NT_HOST_LIMIT. */
+NT_API uint64_t ntx_bypass_max_bytes(void);
 
 /* ---- Scattered rows of a table that is larger than the cache. The blocks around them would be
  * evicted before the rest of them was read. */

@@ -10,6 +10,7 @@
 #include "common/stats/budget.h"
 #include "common/stats/stats.h"
 #include "common/units.h"
+#include "private/python.h"
 
 #define MAX_BYTES (512 * NT_MIB)
 
@@ -45,10 +46,20 @@ void nt_memory_blocks_unreserve(void)
     reserve_bytes = 0;
 }
 
+static uint64_t share_of(uint64_t room_bytes)
+{
+    return nt_min(room_bytes / 2, MAX_BYTES);
+}
+
 uint64_t nt_memory_blocks_capacity_bytes(void)
 {
     uint64_t others = nt_less(nt_host_used_bytes(), charge_for(taken_bytes));
-    return nt_min(nt_less(nt_host_limit_bytes(), others) / 2, MAX_BYTES);
+    return share_of(nt_less(nt_host_limit_bytes(), others));
+}
+
+uint64_t ntx_bypass_max_bytes(void)
+{
+    return share_of(nt_host_limit_bytes());
 }
 
 uint64_t nt_memory_blocks_bytes(void)

@@ -87,6 +87,12 @@ static PyObject *end_bypass(PyObject *Py_UNUSED(module), PyObject *arguments)
     return ntpy_none_or_raise(ntx_bypass_end(ptr, (size_t)bytes));
 }
 
+/* Only once a model has been opened, which loads the options. */
+static PyObject *bypass_max_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    return PyLong_FromUnsignedLongLong(ntx_bypass_max_bytes());
+}
+
 static PyObject *log_warning(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     const char *text;
@@ -105,6 +111,7 @@ bool ntpy_add_streaming(PyObject *module)
                                       {"is_remote", is_remote, METH_O, NULL},
                                       {"begin_bypass", begin_bypass, METH_VARARGS, NULL},
                                       {"end_bypass", end_bypass, METH_VARARGS, NULL},
+                                      {"bypass_max_bytes", bypass_max_bytes, METH_NOARGS, NULL},
                                       {"warn", log_warning, METH_VARARGS, NULL},
                                       {0}};
     return PyModule_AddFunctions(module, functions) == 0;

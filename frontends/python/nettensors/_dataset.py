@@ -12,9 +12,6 @@ from nettensors._tensor import Tensor
 
 Sample = tuple[torch.Tensor, ...]
 
-# Of the cache. The rest is for its block maps, and the room that each worker reserves.
-_USABLE_SHARE = 7 / 8
-
 
 def _extent(tensor: Tensor) -> range:
     """The addresses that reading all of it may put in the cache."""
@@ -37,7 +34,7 @@ def _union_bytes(extents: Iterable[range]) -> int:
 def _split_by_fit(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
     """The numbers of the tensors that the cache can keep together, and of the larger ones."""
     extents = [_extent(tensor) for tensor in tensors]
-    room_bytes = _USABLE_SHARE * _native.cache_capacity_bytes()
+    room_bytes = _export.usable_cache_bytes(_native.cache_capacity_bytes())
     kept: list[int] = []
     scattered: list[int] = []
     for i in sorted(range(len(tensors)), key=lambda i: len(extents[i])):

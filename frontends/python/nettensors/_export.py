@@ -23,6 +23,16 @@ BLOCK_BYTES = 1 << 16
 _MOST_SPAN_RATIO = 4
 
 
+def usable_cache_bytes(cache_bytes: int) -> int:
+    """What tensors may take. The rest is for block maps, small files and what processes reserve."""
+    return cache_bytes - cache_bytes // 8
+
+
+def is_misaligned(address: int, itemsize: int) -> bool:
+    """Whether PyTorch would crash on elements there, which it does only for complex128."""
+    return itemsize == 16 and address % 16 != 0
+
+
 class Export(NamedTuple):
     """Elements in a Memory. The layout counts from its start, and has no picks."""
 
@@ -34,9 +44,8 @@ class Export(NamedTuple):
         return np.ndarray(shape, dtype, self.memory, start, strides)  # type: ignore[arg-type]
 
     def dlpack(self, code: int, versioned: bool) -> object:
-        address = self.memory.address + self.layout.start
-        is_misaligned = self.layout.itemsize == 16 and address % 16  # complex128: PyTorch crashes
-        memory, (start, shape, strides, itemsize, _) = self.compacted() if is_misaligned else self
+        must_move = is_misaligned(self.memory.address + self.layout.start, self.layout.itemsize)
+        memory, (start, shape, strides, itemsize, _) = self.compacted() if must_move else self
         steps = tuple([stride // itemsize for stride in strides])
         return _native.to_dlpack(memory, start, shape, steps, code, 8 * itemsize, versioned)
 

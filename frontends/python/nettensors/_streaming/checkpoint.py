@@ -75,9 +75,7 @@ class Checkpoint:
         url, self._chosen = split_file(url)
         self.directory = Directory(url, variables)
         self._wanted = wanted
-        self._manifest = manifest.gather(self.directory, wanted)
-        self.small_files = self._manifest.small_files
-        self.weights = self._manifest.weights
+        self.small_files, self.weights = manifest.gather(self.directory, wanted)
         if self._chosen and wanted.weights and self._chosen != "config.json":
             # Under the name that a loader looks for first.
             self.weights = {f"{stem}.safetensors": self._chosen for stem in manifest.WEIGHT_STEMS}
@@ -114,7 +112,7 @@ class Checkpoint:
         """If each file is still as it was read, there was a moment when all of them were so."""
         if not self.directory.can_change:
             return
-        now = manifest.gather(self.directory, self._wanted).small_files
+        now = manifest.gather(self.directory, self._wanted, finds_weights=False).small_files
         changed = [
             name for name in now | self.small_files if now.get(name) != self.small_files.get(name)
         ]

@@ -27,8 +27,6 @@ from nettensors._tensor import Tensor
 _MAX_AHEAD_BYTES = 1 << 30
 _MIN_ROOM_BYTES = 128 << 20
 """A small model takes no more memory for fetching ahead than a fast network needs."""
-_MAX_MEMORY_BYTES = 512 << 20
-"""What the library holds its blocks in memory to, with half of NT_HOST_LIMIT."""
 
 # A process's models share the cache, and so one admission. The lock also covers every feed.
 _lock = threading.Lock()
@@ -54,12 +52,10 @@ class Feed:
 
     def __init__(self, device: torch.device, device_bytes: int = sys.maxsize) -> None:
         """Call it once the model is open, which is when the cache's limit becomes known."""
-        stats = _native.stats()
         self.device = device
-        self.cache_bytes = stats["cache.limit_bytes"]
-        self.budget_bytes = self.cache_bytes - self.cache_bytes // 8
-        """What weights may take of the cache, which has small files and its records to keep too."""
-        self._memory_bytes = min(stats["host.limit_bytes"] // 2, _MAX_MEMORY_BYTES)
+        self.cache_bytes = _native.stats()["cache.limit_bytes"]
+        self.budget_bytes = _export.usable_cache_bytes(self.cache_bytes)
+        self._memory_bytes = _native.bypass_max_bytes()
         self._device_bytes = device_bytes
         self.piece_bytes = (
             min(self.cache_bytes or sys.maxsize, self._memory_bytes, device_bytes) // 3
@@ -155,8 +151,9 @@ class Feed:
 
     def _load(self, read: Read, bypasses: bool) -> torch.Tensor:
         piece, source = read.piece, read.node.source
-        may_need_a_copy = _stored.is_swapped(source.stored) or read.node.dtype == torch.complex128
-        if not _native.is_remote(piece.address) and not may_need_a_copy:
+        is_misaligned = _export.is_misaligned(piece.address, read.node.dtype.itemsize)
+        needs_a_copy = is_misaligned or _stored.is_swapped(source.stored)
+        if not _native.is_remote(piece.address) and not needs_a_copy:
             # In place and read-only, even once the file has been replaced, as by saving over it.
             mapped = (ctypes.c_char * piece.nbytes).from_address(piece.address)
             mapped.source = source  # type: ignore[attr-defined]

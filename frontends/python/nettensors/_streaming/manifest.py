@@ -58,9 +58,6 @@ class Wanted(NamedTuple):
             return True
         return bool(_CONFIG.fullmatch(name) or (self.vocabularies and _VOCABULARY.fullmatch(name)))
 
-    def is_weights(self, name: str) -> bool:
-        return self.weights and name.endswith(".safetensors") and name != _ADAPTER
-
     def usual_names(self) -> Iterator[str]:
         yield from (*_USUAL_NAMES.split(), _ADAPTER)
         for stem in WEIGHT_STEMS:
@@ -87,6 +84,10 @@ def parse_json(name: str, content: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise FormatError(f"cannot read {name}: it is not a JSON object")
     return value
+
+
+def _is_weights(name: str) -> bool:
+    return name.endswith(".safetensors") and name != _ADAPTER
 
 
 def _components(path: PurePosixPath, content: bytes) -> set[PurePosixPath]:
@@ -150,8 +151,12 @@ def _torch_stand_ins(
                 yield own, str(home / f"{torch_stem}.bin.index{variant}.json")
 
 
-def gather(directory: Directory, wanted: Wanted) -> Manifest:
-    """Fetches the small files, in as many rounds as they refer to each other."""
+def gather(directory: Directory, wanted: Wanted, *, finds_weights: bool = True) -> Manifest:
+    """Fetches the small files, in as many rounds as they refer to each other.
+
+    Where there is no listing, to find the weights takes a request for each name that is tried.
+    """
+    finds_weights &= wanted.weights
     directory.url_below(wanted.subfolder or "config.json")
     homes = {PurePosixPath(), PurePosixPath(wanted.subfolder)}
     paths, tried, found = set[PurePosixPath](), set[PurePosixPath](), Manifest({}, {})
@@ -159,7 +164,7 @@ def gather(directory: Directory, wanted: Wanted) -> Manifest:
         while fresh := sorted((paths | _paths_in(homes, directory, wanted)) - tried):
             tried.update(fresh)
             small = [path for path in fresh if wanted.is_small_file(path.name)]
-            weights = [str(path) for path in fresh if wanted.is_weights(path.name)]
+            weights = [str(path) for path in fresh if finds_weights and _is_weights(path.name)]
             contents = pool.map(directory.read, map(str, small))
             for name in itertools.compress(weights, pool.map(directory.has, weights)):
                 found.weights.setdefault(name, name)
@@ -169,7 +174,7 @@ def gather(directory: Directory, wanted: Wanted) -> Manifest:
                     found.weights.update(_shards(path, content, directory))
                     homes |= _components(path, content) if wanted.weights else set()
                     paths |= _modules(path, content) if wanted.code else set()
-        stand_ins = list(_torch_stand_ins(homes, found, wanted)) if wanted.weights else []
+        stand_ins = list(_torch_stand_ins(homes, found, wanted)) if finds_weights else []
         exist = pool.map(directory.has, [opener for _, opener in stand_ins])
         for name, opener in itertools.compress(stand_ins, exist):
             found.weights.setdefault(name, opener)
