@@ -7,9 +7,9 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "frontends/preload/files/deliver.h"
 #include "frontends/preload/files/descriptor.h"
 #include "frontends/preload/files/guard.h"
-#include "frontends/preload/files/mapped.h"
 
 typedef struct destination {
     int fd;

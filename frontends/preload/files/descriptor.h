@@ -6,9 +6,9 @@
  * All that an open file has to remember lies in the socket's options, where only its holders can
  * see it:
  *
- *     SO_RCVLOWAT         a mark: this socket is ours
- *     SO_ATTACH_FILTER    its record, as the constants of a filter that never runs
- *     SO_MAX_PACING_RATE  the file offset
+ *     SO_RCVLOWAT       a mark: this socket is ours
+ *     SO_ATTACH_FILTER  its record, as the constants of a filter that never runs
+ *     three more        the file offset: see offset.h
  *
  * The kernel therefore shares and frees it as it would a file's, across dup, fork, exec, SCM_RIGHTS
  * and every kind of close. We keep no table of descriptors, so none can go stale. */
@@ -26,6 +26,9 @@ int preload_descriptor_new(const preload_record *record, int flags);
 /* Whether a call of the program's on `fd`, which gave `result`, failed because `fd` is remote. */
 bool preload_failed_on_remote(ssize_t result, int fd);
 
+/* A number that the kernel gives to no other socket, ever; 0 if `fd` is no socket. Keeps errno. */
+uint64_t preload_descriptor_id(int fd);
+
 /* The rest take a remote descriptor. */
 
 /* For free(); or NULL with errno. */
@@ -34,12 +37,5 @@ preload_record *preload_descriptor_record(int fd);
 /* As fstat and lseek. */
 int preload_descriptor_stat(int fd, struct stat *about);
 off_t preload_descriptor_seek(int fd, off_t offset, int whence);
-
-/* Moves the offset over as many of `*length` bytes as a file of `size` has left, in one step for
- * all who share it. Returns where they start, and their number in `*length`. */
-uint64_t preload_descriptor_claim(int fd, uint64_t size, size_t *length);
-
-/* Moves the offset back from `end` to `offset`, unless another has moved it since. Keeps errno. */
-void preload_descriptor_unclaim(int fd, uint64_t end, uint64_t offset);
 
 #endif

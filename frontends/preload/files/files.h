@@ -3,10 +3,12 @@
  *   names.h       which paths name a URL
  *   versions.h    what each URL was last seen to be
  *   descriptor.h  what the program is given
+ *   offset.h      where in the file it stands
  *   mapped.h      the bytes of a version
+ *   deliver.h     reading them
  *
  * The other files here take the place of the C library's functions. Each makes the real call first,
- * and steps in only when that has failed, or has met a socket. */
+ * and steps in only when that has failed, or has met a socket; but see preload_deliver_lent. */
 #ifndef NT_FRONTENDS_PRELOAD_FILES_FILES_H
 #define NT_FRONTENDS_PRELOAD_FILES_FILES_H
 

@@ -1,6 +1,7 @@
 #include "frontends/preload/files/guard.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "frontends/preload/memory/handler.h"
@@ -8,6 +9,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned fork_count;
 static pid_t process; /* 0 before our constructor, which another library's may precede */
+static uint64_t *_Atomic generation; /* in a page that the kernel wipes in a child */
 
 /* Only these end a wait. A timer's signal would start it afresh for ever. */
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
@@ -67,10 +69,26 @@ bool preload_step_out_to_restart(preload_step step, bool has_failed)
     return restarts;
 }
 
+static void map_generation(void)
+{
+    uint64_t *page =
+        mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED || madvise(page, sizeof *page, MADV_WIPEONFORK) < 0)
+        return;
+    *page = fork_count + 1ULL;
+    generation = page;
+}
+
+uint64_t preload_generation(void)
+{
+    return generation ? *generation : 0;
+}
+
 bool preload_can_serve(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (process == 0 || process == getpid())
-        return preload_start();
+        return preload_start() && pthread_once(&once, map_generation) == 0;
     ntx_error_set(NT_ERR_UNSUPPORTED,
                   "a child of vfork or clone cannot use a remote file before exec");
     return false;
@@ -100,6 +118,8 @@ int preload_refuse(int code)
 static void in_child(void)
 {
     fork_count++;
+    if (generation)
+        *generation = fork_count + 1ULL;
     process = getpid();
     preload_unlock_files();
 }

@@ -40,6 +40,10 @@ void preload_unlock_files(void);
 /* Differs in a forked child from what it was in the parent. */
 unsigned preload_fork_count(void);
 
+/* Differs in a forked child too, and is 0 in one that was made without the fork handlers, or before
+ * preload_can_serve. Unlike that, it makes no system call, and so cannot tell a child of vfork. */
+uint64_t preload_generation(void);
+
 /* Sets errno, and returns -1. */
 int preload_refuse(int code);
 

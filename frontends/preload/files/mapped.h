@@ -1,11 +1,9 @@
-/* The versions that this process has mapped, and reading from them.
+/* The versions that this process has mapped.
  *
  * We do not see descriptors close, so a mapping that has no reference stays until many others have
  * been used. A descriptor's record can bring it back at any time. */
 #ifndef NT_FRONTENDS_PRELOAD_FILES_MAPPED_H
 #define NT_FRONTENDS_PRELOAD_FILES_MAPPED_H
-
-#include <sys/types.h>
 
 #include "frontends/preload/files/files.h"
 #include "frontends/preload/files/record.h"
@@ -19,21 +17,25 @@ nt_status preload_file_finish_opening(ntx_opening *opening, const char *url,
  * NULL with errno. Call it once stepped in. */
 preload_file *preload_file_adopt(const preload_record *record, ntx_opened *opened);
 
-typedef struct preload_sink {
-    /* Takes some of `length` bytes, and returns how many; or -1 with errno. They come after `place`
-     * others, which is 0 again if a signal has restarted the call. */
-    ssize_t (*take)(const char *bytes, size_t length, size_t place, void *context);
-    void *context;
+/* As preload_file_of, once stepped in. Fails with EINTR if a signal calls its wait off. */
+preload_file *preload_file_take(int fd);
 
-    /* What it takes cannot be taken back, so a fetch that fails part way gives a short count, and
-     * the next call the error. A read fails whole: its short count would pass for the file's end.
-     */
-    bool is_final;
-} preload_sink;
+/* It may hold a secret. */
+const char *preload_file_url(const preload_file *file);
 
-/* Gives `sink` up to `length` bytes of a remote descriptor: from `*offset`, which it advances, or
- * with NULL from the descriptor's own. Stops once the sink takes less than it is given, and returns
- * as read does. The sink runs as a part of the program. */
-ssize_t preload_deliver(int fd, off_t *offset, size_t length, const preload_sink *sink);
+/* Names a mapping without keeping it, and goes stale when that is unmapped. */
+typedef struct preload_handle {
+    preload_file *file;
+    uint64_t serial; /* unlike its address, never used again */
+} preload_handle;
+
+preload_handle preload_file_handle(preload_file *file);
+
+/* Takes a reference, once stepped in. False if the handle is stale. */
+bool preload_file_retake(preload_handle handle);
+
+/* Keeps the mapping for a moment. False if the handle is stale. Safe in a signal handler. */
+bool preload_file_pin(preload_handle handle);
+void preload_file_unpin(preload_handle handle);
 
 #endif

@@ -5,9 +5,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "frontends/preload/files/deliver.h"
 #include "frontends/preload/files/descriptor.h"
 #include "frontends/preload/files/guard.h"
-#include "frontends/preload/files/mapped.h"
 #include "frontends/preload/memory/memory.h"
 #include "frontends/preload/memory/output.h"
 
@@ -67,6 +67,8 @@ PRELOAD_API ssize_t read(int fd, void *into, size_t length)
 {
     if (!preload_make_writable(into, length))
         return -1;
+    if (preload_deliver_lent(fd, NULL, into, length))
+        return (ssize_t)length;
     return preload_read_instead(NEXT(read)(fd, into, length), fd, into, length, NULL);
 }
 
@@ -74,6 +76,8 @@ PRELOAD_API ssize_t __read_chk(int fd, void *into, size_t length, size_t size)
 {
     if (!preload_make_writable(into, length))
         return -1;
+    if (length <= size && preload_deliver_lent(fd, NULL, into, length))
+        return (ssize_t)length;
     return preload_read_instead(NEXT(__read_chk)(fd, into, length, size), fd, into, length, NULL);
 }
 
@@ -81,6 +85,8 @@ PRELOAD_API ssize_t pread(int fd, void *into, size_t length, off_t offset)
 {
     if (!preload_make_writable(into, length))
         return -1;
+    if (preload_deliver_lent(fd, &offset, into, length))
+        return (ssize_t)length;
     ssize_t result = NEXT(pread)(fd, into, length, offset);
     return preload_read_instead(result, fd, into, length, &offset);
 }
@@ -89,6 +95,8 @@ PRELOAD_API ssize_t __pread_chk(int fd, void *into, size_t length, off_t offset,
 {
     if (!preload_make_writable(into, length))
         return -1;
+    if (length <= size && preload_deliver_lent(fd, &offset, into, length))
+        return (ssize_t)length;
     ssize_t result = NEXT(__pread_chk)(fd, into, length, offset, size);
     return preload_read_instead(result, fd, into, length, &offset);
 }

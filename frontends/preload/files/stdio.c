@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "frontends/preload/files/deliver.h"
 #include "frontends/preload/files/descriptor.h"
 #include "frontends/preload/files/guard.h"
 #include "frontends/preload/files/open.h"
@@ -30,6 +31,8 @@ static ssize_t on_read(FILE *stream, void *into, ssize_t length)
 {
     if (!preload_make_writable(into, (size_t)length))
         return -1;
+    if (preload_deliver_lent(stream->_fileno, NULL, into, (size_t)length))
+        return length;
     ssize_t result = _IO_file_read(stream, into, length);
     return preload_read_instead(result, stream->_fileno, into, (size_t)length, NULL);
 }

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import require_program
+
 
 @pytest.fixture
 def back_end():
@@ -131,3 +133,89 @@ def test_many_more_files_than_stay_mapped_can_be_open_at_once(links):
         assert [os.read(fd, 99) for fd in fds] == [b"file %d" % number for number in range(400)]
         assert count("requests") == 800
     """)
+
+
+def test_offset_of_a_run_of_small_reads_is_everybodys_at_once(links):
+    """After a few, the thread owns the offset: each of these has to take it back."""
+    links.python("""
+        import threading
+        def in_thread(fd):
+            read = []
+            thread = threading.Thread(target=lambda: read.append(os.read(fd, 10)))
+            thread.start(), thread.join()
+            return read[0]
+        def in_child(fd):
+            ours, theirs = os.pipe()
+            if os.fork() == 0:
+                os._exit(os.write(theirs, os.read(fd, 10)))
+            os.wait()
+            return os.read(ours, 10)
+        def in_program(fd):
+            return subprocess.check_output(["head", "-c", "10"], stdin=fd)
+        def by_seek(fd):
+            return os.pread(fd, 10, os.lseek(fd, 10, os.SEEK_CUR) - 10)
+        def by_duplicate(fd):
+            return os.read(os.dup(fd), 10)
+
+        for other in (in_thread, in_child, in_program, by_seek, by_duplicate):
+            fd, read = os.open("link", os.O_RDONLY), b""
+            for _ in range(3):
+                read += b"".join(os.read(fd, 7) for _ in range(20))
+                assert os.lseek(fd, 0, os.SEEK_CUR) == len(read)
+                read += other(fd)
+            assert read == DATA[:450], other
+    """)
+
+
+def test_owner_and_a_reader_that_takes_the_offset_back_get_each_piece_once(links):
+    pieces = 100000
+    links.publish("numbers", b"".join(b"%07d\n" % number for number in range(pieces)))
+    links.python(f"""
+        import time
+        fd = os.open("numbers", os.O_RDONLY)
+        os.pread(fd, 1 << 20, 0)
+        is_child, read = os.fork() == 0, []
+        while piece := os.read(fd, 8):
+            read.append(piece)
+            if is_child:
+                time.sleep(1e-5)  # so that the parent becomes the owner, again and again
+        if is_child:
+            os._exit(not Path("child").write_bytes(b" ".join([b"", *read, b""])))
+        assert os.wait()[1] == 0
+        read += Path("child").read_bytes().split()
+        assert sorted(map(int, read)) == list(range({pieces}))
+    """)
+
+
+def test_small_reads_follow_the_number_to_another_file(links):
+    links.publish("other", links.data[::-1])
+    links.python("""
+        for name, data in (("other", DATA[::-1]), ("local", DATA), ("link", DATA)):
+            fd = os.open("link", os.O_RDONLY)
+            assert b"".join(os.read(fd, 7) for _ in range(20)) == DATA[:140]
+            os.dup2(os.open(name, os.O_RDONLY), fd)
+            assert (os.read(fd, 7), os.pread(fd, 7, 50)) == (data[:7], data[50:57])
+    """)
+
+
+def test_small_reads_carry_the_offset_past_31_and_32_bits(links):
+    (links.home / "huge").symlink_to(f"{links.origin.base}/synthetic/{1 << 40}/7")
+    links.python("""
+        for start in ((1 << 31) - 100, (1 << 32) - 100):
+            fd = os.open("huge", os.O_RDONLY)
+            os.lseek(fd, start, os.SEEK_SET)
+            read = b"".join(os.read(fd, 10) for _ in range(20))
+            read += subprocess.check_output(["head", "-c", "10"], stdin=fd)
+            assert read == os.pread(fd, 210, start)
+    """)
+
+
+def test_run_of_small_reads_takes_no_lock(links):
+    """System calls are what such a read costs."""
+    strace = require_program("strace")
+    dd = ["dd", "if=link", "of=copy", "bs=4096", "status=none"]
+    links(strace, "-o", "calls", "-E", f"LD_PRELOAD={links.env['LD_PRELOAD']}", *dd, LD_PRELOAD="")
+    assert (links.home / "copy").read_bytes() == links.data
+    lines = (links.home / "calls").read_text().splitlines()
+    calls = [line for line in lines if not line.startswith("write(")]
+    assert len(calls) < 4 * len(links.data) / 4096

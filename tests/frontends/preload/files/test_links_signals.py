@@ -99,3 +99,12 @@ assert data == open("local", "rb").read()
         assert program.stdout.read(1) == bytes([signal.SIGTERM])
         links.origin.set("hold=0")
         assert program.wait(DEADLINE_S) == 0
+
+
+def test_handler_and_the_read_that_it_interrupts_get_each_piece_once(links, tmp_path):
+    program, pieces, rounds = tmp_path / "interrupted_reads", 2000, 50
+    source = Path(__file__).with_name("interrupted_reads.c")
+    subprocess.run([require_program("cc"), "-o", program, source], check=True)
+    links.publish("numbers", b"".join(b"%07d\n" % number for number in range(pieces)))
+    read = links(program, "numbers", str(rounds)).split()
+    assert sorted(map(int, read)) == sorted([*range(pieces)] * rounds)
