@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "common/os.h"
+#include "model/formats/dtype.h"
 #include "model/formats/formats.h"
 
 #define MAGIC "\x93NUMPY"
@@ -23,6 +24,9 @@ static size_t element_bytes(const char *dtype)
 {
     static const char *const codes[] = {"b1", "i1", "i2", "i4", "i8",  "u1", "u2",  "u4",
                                         "u8", "f2", "f4", "f8", "f16", "c8", "c16", "c32"};
+    const nt_dtype *extension = nt_dtype_of_ml_dtypes(dtype);
+    if (extension)
+        return extension->block_bytes;
     size_t skip = dtype[0] && strchr("<>|=", dtype[0]);
     for (size_t i = 0; i < NT_COUNT_OF(codes); i++) {
         if (!strcmp(codes[i], dtype + skip))
@@ -40,6 +44,8 @@ static bool multiply(size_t *bytes, uint64_t factor)
 /* The mark of byte order that `dtype` lacks: the file must mean the same on any machine. */
 static const char *order_for(const char *dtype, size_t bytes)
 {
+    if (nt_dtype_of_ml_dtypes(dtype)) /* NumPy takes no mark before a name */
+        return "";
     if (strchr("<>", dtype[0]))
         return dtype[0] == '<' ? "<" : ">";
     if (bytes == 1)
@@ -54,7 +60,7 @@ nt_status nt_npy_format(const char *dtype, const uint64_t *shape, size_t rank,
     if (bytes == 0)
         return nt_fail(NT_ERR_INVALID,
                        "the dtype \"%.32s\" is not NumPy's code for a number, such "
-                       "as \"<f4\", \"i8\" or \"u1\"",
+                       "as \"<f4\", \"u1\" or \"bfloat16\"",
                        dtype ? dtype : "");
     if (rank > NT_MAX_RANK || (rank > 0 && !shape))
         return nt_fail(NT_ERR_INVALID, "a shape needs its sizes, and at most %d of them",

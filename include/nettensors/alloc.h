@@ -88,7 +88,8 @@ enum {
 NT_API void *nt_alloc_temporary(size_t bytes);
 
 /* A zeroed, row-major array in a new .npy file. `dtype` is NumPy's code for a number, such as
- * "<f4", "i8" or "u1". The file has its name only once it has its space. */
+ * "<f4", "i8" or "u1"; or ml_dtypes' name for "bfloat16" or an 8-bit float. The file has its name
+ * only once it has its space. */
 NT_API void *nt_alloc_file(const char *path, const char *dtype, const uint64_t *shape, size_t rank,
                            unsigned flags);
 

@@ -52,6 +52,20 @@ const nt_dtype *nt_dtype_of_safetensors(const char *name)
     return NULL;
 }
 
+const nt_dtype *nt_dtype_of_ml_dtypes(const char *name)
+{
+    static const char *const names[][2] = {
+        {"bfloat16", "BF16"},          {"float8_e4m3fn", "F8_E4M3"},
+        {"float8_e5m2", "F8_E5M2"},    {"float8_e4m3fnuz", "F8_E4M3FNUZ"},
+        {"float8_e8m0fnu", "F8_E8M0"}, {"float8_e5m2fnuz", "F8_E5M2FNUZ"},
+    };
+    for (size_t i = 0; i < NT_COUNT_OF(names); i++) {
+        if (!strcmp(names[i][0], name))
+            return nt_dtype_of_safetensors(names[i][1]);
+    }
+    return NULL;
+}
+
 const nt_dtype *nt_dtype_of_ggml(uint64_t number)
 {
     for (size_t i = 0; i < NT_COUNT_OF(retired_ggml_types); i++) {

@@ -14,6 +14,8 @@ typedef struct nt_dtype {
 const nt_dtype *nt_dtype_of_safetensors(const char *name);
 const nt_dtype *nt_dtype_of_ggml(uint64_t number);
 const nt_dtype *nt_dtype_of_numpy(char kind, uint64_t item_bytes);
+const nt_dtype *
+nt_dtype_of_ml_dtypes(const char *name); /* which NumPy knows once that is imported */
 
 /* The number that ggml had for the type of that name, if it has retired it; else 0. */
 unsigned nt_dtype_retired_number(const char *name);

@@ -245,7 +245,8 @@ static nt_status take_description(literal *l, description *d)
 
 static nt_status add_tensor(nt_header *header, const char *file, const description *d)
 {
-    const nt_dtype *known = nt_dtype_of_numpy(d->type.kind, d->type.bytes);
+    const nt_dtype *known = d->type.kind == 'V' ? nt_dtype_of_ml_dtypes(d->type.name)
+                                                : nt_dtype_of_numpy(d->type.kind, d->type.bytes);
     nt_dtype own = {nt_arena_text(&header->arena, d->type.name, strlen(d->type.name)), 1,
                     (uint32_t)d->type.bytes};
     nt_value descr = {.kind = NT_VALUE_TEXT, .length = d->descr.length};

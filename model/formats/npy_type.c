@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "model/formats/dtype.h"
 #include "model/formats/header.h"
 
 enum {
@@ -83,6 +84,13 @@ nt_status nt_npy_type_parse(const char *text, size_t length, nt_npy_type *type)
     char written[MAX_SPELLING_BYTES];
     char bare[MAX_SPELLING_BYTES];
     (void)snprintf(written, sizeof written, "%.*s", (int)length, text);
+    const nt_dtype *extension = strlen(written) == length ? nt_dtype_of_ml_dtypes(written) : NULL;
+    if (extension) {
+        *type = (nt_npy_type){.kind = 'V', .bytes = extension->block_bytes};
+        memcpy(type->name, written, sizeof written);
+        return NT_OK;
+    }
+
     char order = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>';
     const char *spelling = skip_order(skip_count_of_one(skip_order(written, &order)), &order);
     const char *unit = spelling + strcspn(spelling, "[");

@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 typedef struct nt_npy_type {
-    char name[48]; /* as NumPy's dtype.str, whatever the spelling was */
+    char name[48]; /* as NumPy's dtype.str, whatever the spelling was; or ml_dtypes' name */
     char kind;
     uint64_t bytes; /* at most INT32_MAX, as in NumPy */
 } nt_npy_type;

@@ -55,6 +55,16 @@ static PyObject *allocate_file(PyObject *Py_UNUSED(module), PyObject *arguments)
     return memory;
 }
 
+static PyObject *open_file(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "y", &path))
+        return NULL;
+    ntpy_wait wait;
+    ntpy_wait_begin(&wait, NULL);
+    return to_memory(&wait, nt_open_file(path, 0));
+}
+
 static PyObject *set_tag(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     void *ptr;
@@ -163,6 +173,7 @@ bool ntpy_add_allocator(PyObject *module)
         {"allocate_with", allocate_with, METH_VARARGS, NULL},
         {"allocate_temporary", allocate_temporary, METH_VARARGS, NULL},
         {"allocate_file", allocate_file, METH_VARARGS, NULL},
+        {"open_file", open_file, METH_VARARGS, NULL},
         {"set_tag", set_tag, METH_VARARGS, NULL},
         {"flush", flush, METH_O, NULL},
         {"workspace_new", workspace_new, METH_VARARGS, NULL},

@@ -17,7 +17,7 @@ from nettensors._devices import (
 )
 from nettensors._errors import ChangedError, FormatError, OfflineError
 from nettensors._frameworks import SafetensorError
-from nettensors._memory import Workspace, empty, flush, numpy_allocator, stats, zeros
+from nettensors._memory import Workspace, empty, flush, numpy_allocator, open_file, stats, zeros
 from nettensors._model import Model, open
 from nettensors._native import library_path
 from nettensors._safe_open import load_file, safe_open
@@ -48,6 +48,7 @@ __all__ = [
     "load_file",
     "numpy_allocator",
     "open",
+    "open_file",
     "promote",
     "safe_open",
     "stats",

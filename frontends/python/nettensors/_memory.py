@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, Self, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,6 +20,8 @@ from nettensors._layout import Shape
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 File = bool | str | os.PathLike[str]
 """False for the heap, True for a nameless file in NT_SPILL_DIR, or the path of a new .npy file."""
+
+_USER_DEFINED = 2  # as ml_dtypes' types are. Their `str` would say "<V2", and lose the type
 
 
 def _measure(shape: ShapeLike, dtype: DTypeLike) -> tuple[Shape, np.dtype[Any], int]:
@@ -46,10 +48,11 @@ def _allocate(
         )
     else:
         dimensions = np.array(sizes, np.uint64)
+        code = kind.name if kind.isbuiltin == _USER_DEFINED else kind.str
         try:
-            memory = _native.allocate_file(os.fsencode(file), kind.str, dimensions, replace)
+            memory = _native.allocate_file(os.fsencode(file), code, dimensions, replace)
         except FileExistsError as error:
-            message = f"{os.fsdecode(file)} exists already: replace=True would replace it"
+            message = f"{os.fsdecode(file)} exists: use open_file, or pass replace=True"
             raise FileExistsError(error.errno, message) from None
     if tag is not None:
         _native.set_tag(memory.address, tag)
@@ -81,6 +84,17 @@ def zeros(
 ) -> NDArray[Any]:
     """As `empty`, but cleared."""
     return _allocate(shape, dtype, True, file, tag, replace)
+
+
+def open_file(path: str | os.PathLike[str], *, tag: str | None = None) -> NDArray[Any]:
+    """The array of a .npy file that exists, for reading and writing in place."""
+    importlib.import_module("ml_dtypes")  # it registers its types' names with NumPy
+    memory = _native.open_file(os.fsencode(path))
+    if tag is not None:
+        _native.set_tag(memory.address, tag)
+    like = np.lib.format.open_memmap(path, mode="r")
+    order: Literal["C", "F"] = "F" if np.isfortran(like) else "C"
+    return np.ndarray(like.shape, like.dtype, memory, order=order)  # type: ignore[arg-type]
 
 
 def flush(array: NDArray[Any]) -> None:

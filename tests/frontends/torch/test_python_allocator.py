@@ -74,11 +74,44 @@ def test_named_file_is_an_npy_and_is_replaced_only_on_request(user):
         nettensors.zeros(1, file=path)
     with pytest.raises(ValueError, match=r"^0x\w+ is not in a live allocation"):
         nettensors.flush(np.zeros(1))
-    with pytest.raises(ValueError, match="V2"):
-        nettensors.zeros(1, ml_dtypes.bfloat16, file=path, replace=True)
+    with pytest.raises(ValueError, match="U3"):
+        nettensors.zeros(1, "U3", file=path, replace=True)
     assert np.array_equal(np.load(path), array)
     nettensors.zeros(2, file=str(path), replace=True)
     assert np.load(path).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [(ml_dtypes.bfloat16, "BF16"), (ml_dtypes.float8_e5m2, "F8_E5M2"), (">f4", "F32")],
+)
+def test_fill_of_a_named_file_resumes(user, dtype, name):
+    path = user.home / "table.npy"
+    nettensors.zeros((2, 3), dtype, file=path)[0] = [1, 2, 3]
+    assert stat("alloc.file_bytes") == 0
+    resumed = nettensors.open_file(path)
+    resumed[1] = 2 * resumed[0]
+    nettensors.flush(resumed)
+    stored = nettensors.open(path)["table"]
+    assert stored.stored.dtype == name
+    for array in (resumed, np.load(path), stored.numpy()):
+        assert (array.dtype, array.astype(int).tolist()) == (dtype, [[1, 2, 3], [2, 4, 6]])
+
+
+def test_files_of_numpy_open_for_writing(user):
+    path = user.home / "theirs.npy"
+    for theirs in (np.arange(6.0).reshape(2, 3).T, np.zeros((0, 3)), np.array(5)):
+        np.save(path, theirs)
+        ours = nettensors.open_file(path)
+        assert np.array_equal(ours, theirs)
+        ours += 1
+        assert np.array_equal(np.load(path), theirs + 1)
+        del ours
+    with pytest.raises(FileNotFoundError, match="absent"):
+        nettensors.open_file(user.home / "absent.npy")
+    path.write_text("1, 2, 3")
+    with pytest.raises(nettensors.FormatError, match=r"not a \.npy file"):
+        nettensors.open_file(path)
 
 
 def test_workspace_stops_allocating_once_it_has_seen_the_loop():
