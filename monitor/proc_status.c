@@ -248,6 +248,10 @@ static void write_files(nt_buffer *out, nt_detail detail)
         const nt_coverage *coverage = &coverages.all[i];
         nt_buffer_add_text(out, "{\"name\":");
         nt_proc_status_write_text(out, coverage->name, NAME_BYTES);
+        char *short_name = nt_coverage_short_name(coverage);
+        nt_buffer_add_text(out, ",\"short_name\":");
+        nt_proc_status_write_text(out, short_name ? short_name : "", NAME_BYTES);
+        free(short_name);
         nt_buffer_format(out, ",\"key\":\"%s\",\"open\":%s,", coverage->key.hex,
                          coverage->is_open ? "true" : "false");
         write_number(out, "size", coverage->size);

@@ -38,10 +38,9 @@ static attempt *attempt_at(const nt_coverage *coverage)
 }
 
 /* NT_ERR_BUSY while some of the header is not at hand. */
-static nt_status parse(const nt_coverage *coverage, nt_header *header)
+static nt_status parse(const nt_coverage *coverage, const char *name, nt_header *header)
 {
-    const char *slash = strrchr(coverage->name, '/');
-    nt_input input = {.file_bytes = coverage->size, .name = slash ? slash + 1 : coverage->name};
+    nt_input input = {.file_bytes = coverage->size, .name = name};
     uint64_t wanted_bytes = 1;
     while (wanted_bytes > 0) {
         size_t blocks = nt_div_up(nt_max(wanted_bytes, 4 * input.length), NT_BLOCK_BYTES);
@@ -81,7 +80,9 @@ bool nt_record_tensors(const nt_coverage *coverage, nt_buffer *out)
     if (last->known_blocks == SETTLED || last->known_blocks == known_blocks)
         return false;
     nt_header header = {0};
-    nt_status status = parse(coverage, &header);
+    char *name = nt_coverage_short_name(coverage);
+    nt_status status = name ? parse(coverage, name, &header) : nt_failure();
+    free(name);
     last->known_blocks = status == NT_ERR_BUSY ? known_blocks : SETTLED;
     bool has_table = status == NT_OK && header.tensor_count > 0 && header.format != NT_FORMAT_DCP;
     if (has_table) {

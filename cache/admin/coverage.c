@@ -11,6 +11,7 @@
 #include "common/fork.h"
 #include "common/options.h"
 #include "common/stats/throttle.h"
+#include "common/text.h"
 
 enum {
     MAX_PAGES = 1024,
@@ -299,4 +300,14 @@ __attribute__((constructor)) static void hook(void)
 {
     nt_fork_register(NT_RANK_COVERAGE, (nt_fork_hooks){.child = in_child, .lock = &lock});
     nt_remote_file_on_close = note_closing;
+}
+
+char *nt_coverage_short_name(const nt_coverage *coverage)
+{
+    const char *name = coverage->name;
+    const char *endpoint = nt_text_starts_with(name, "hf://") ? strstr(name, " at http") : NULL;
+    const char *end = endpoint ? endpoint : name + strcspn(name, "?");
+    const char *slash = memrchr(name, '/', (size_t)(end - name));
+    const char *start = slash && slash + 1 < end ? slash + 1 : name;
+    return nt_text_format("%.*s", (int)(end - start), start);
 }

@@ -46,6 +46,9 @@ uint64_t nt_coverage_flying_count(void);
 nt_status nt_coverage_collect(size_t max_files, size_t max_block_runs, nt_coverage_list *coverages);
 void nt_coverage_list_free(nt_coverage_list *coverages);
 
+/* The file's own name, without its directory, its query or the Hub's endpoint. NULL on failure. */
+char *nt_coverage_short_name(const nt_coverage *coverage);
+
 /* Copies the first blocks of a file, up to the first that is not at hand, and returns how many
  * bytes they hold. Fetches nothing, and is no use of them. Opens files on the calling thread. */
 size_t nt_coverage_read_start(const nt_coverage *coverage, uint8_t *into, size_t blocks);

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from subjects import BLOCK, HOSTILE, HOSTILE_SHOWN, SECRET, forks, subject
 
-from harness import MIB, SANITIZE, User, require_program, running, wait_until
+from harness import MIB, SANITIZE, User, require_program, running, running_nginx, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +58,19 @@ def test_piped_it_prints_once_what_the_process_has_done(nt, origin):
         assert re.search(r"failed +\d+ s ago: cannot open \S+/absent", text)
         assert "\x1b" not in text
         assert SECRET not in text + str(portrait_of(nt, program.pid))
+
+
+def test_a_file_of_a_hub_mirror_is_shown_by_its_name(nt, site):
+    commit = "c0" * 20
+    (site / "owner/name/resolve" / commit).mkdir(parents=True)
+    (site / "owner/name/resolve" / commit / "model.gguf").write_bytes(bytes(BLOCK))
+    with (
+        running_nginx(site.parent / "home", site, f"add_header X-Repo-Commit {commit};") as mirror,
+        subject(nt, HF_ENDPOINT=mirror.base) as program,
+    ):
+        program("map", f"hf://owner/name@{commit}/model.gguf")
+        program("fetch", 0, BLOCK)
+        assert re.search(r"model.gguf \S+ 100% of", wait_for(nt, program.pid, "100% of"))
 
 
 def test_the_link_s_speed_and_the_reason_for_slowness_are_shown(nt, origin):

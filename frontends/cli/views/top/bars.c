@@ -67,9 +67,7 @@ static bar_mark mark_of(const json_t *block_runs, double first, double end)
 
 static const char *short_name(const json_t *file)
 {
-    const char *name = cli_text(file, "name");
-    const char *slash = memrchr(name, '/', strcspn(name, "?"));
-    return slash && slash[1] ? slash + 1 : name;
+    return cli_text(file, "short_name");
 }
 
 /* Shards differ only in their numbers, so what follows those goes first. */
