@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cache/origin/curl/http.h"
 #include "cache/origin/path.h"
 #include "cache/origin/policy/secret.h"
 #include "cache/origin/policy/url.h"
@@ -40,8 +41,7 @@ const char *nt_first_variable_of(const char *const *names)
  * that the user names in another. */
 static bool is_system_bundle(const char *path)
 {
-    static const char *const system_bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                                 "/etc/pki/tls/certs/ca-bundle.crt", NULL};
+    static const char *const system_bundles[] = {NT_HTTP_SYSTEM_BUNDLES, NULL};
     return nt_slice_is_one_of(nt_slice_of(path), system_bundles);
 }
 

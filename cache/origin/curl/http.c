@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 enum {
     MIN_BUFFER_BYTES = 16 * 1024,
@@ -28,18 +29,35 @@ struct nt_http_request {
     struct curl_slist *headers;
     const nt_http_events *events;
     void *context;
+    bool trusts_nobody;
     char detail[CURL_ERROR_SIZE];
 };
 
 static bool is_ready;
 static bool has_key_log;
+/* The wheel's libcurl runs on any distribution, and so is built with no place for certificates. */
+static bool has_built_in_trust;
+static const char *found_bundle;
+
+static const char *find_system_bundle(void)
+{
+    static const char *const bundles[] = {NT_HTTP_SYSTEM_BUNDLES};
+    for (size_t i = 0; i < NT_COUNT_OF(bundles); i++) {
+        if (access(bundles[i], R_OK) == 0)
+            return bundles[i];
+    }
+    return NULL;
+}
 
 static void initialize_once(void)
 {
     /* Transfers may still be running when the program exits. */
     is_ready = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) == 1 &&
                curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
-    const char *tls = curl_version_info(CURLVERSION_NOW)->ssl_version;
+    const curl_version_info_data *built = curl_version_info(CURLVERSION_NOW);
+    has_built_in_trust = built->cainfo || built->capath;
+    found_bundle = has_built_in_trust ? NULL : find_system_bundle();
+    const char *tls = built->ssl_version;
     has_key_log = getenv("SSLKEYLOGFILE") && tls && strncmp(tls, "OpenSSL", 7) == 0;
 }
 
@@ -128,6 +146,10 @@ static void report_end(nt_http_request *request, CURLcode code)
     /* libcurl quotes a proxy's URL that it cannot use, password and all. */
     if (strchr(request->detail, '@') || strstr(request->detail, "Unsupported proxy"))
         request->events->end(request->context, NT_HTTP_MISUSED, "unsupported proxy URL");
+    else if (code == CURLE_PEER_FAILED_VERIFICATION && request->trusts_nobody)
+        request->events->end(request->context, NT_HTTP_UNTRUSTED,
+                             "this system has no CA certificates: install the ca-certificates "
+                             "package, or set SSL_CERT_FILE");
     else
         request->events->end(request->context, classify(request, code),
                              request->detail[0] ? request->detail : curl_easy_strerror(code));
@@ -253,19 +275,22 @@ static bool add_headers(nt_http_request *request, const nt_http_spec *spec)
            add_lines(request, spec->cookies, add_cookie);
 }
 
-static bool set_trust(CURL *easy, const nt_http_spec *spec)
+static bool set_trust(nt_http_request *request, const nt_http_spec *spec)
 {
+    CURL *easy = request->easy;
+    const char *ca_file = spec->ca_file ? spec->ca_file : found_bundle;
+    request->trusts_nobody = !ca_file && !spec->ca_directory && !has_built_in_trust;
     char *built_in = NULL;
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     curl_easy_getinfo(easy, CURLINFO_CAINFO, &built_in);
 #endif
     /* Connections share one parsed bundle only if no directory is named beside it. */
-    if (spec->ca_file || spec->ca_directory || built_in)
+    if (ca_file || spec->ca_directory || built_in)
         set_text(easy, CURLOPT_CAPATH, spec->ca_directory);
     if (has_key_log)
         curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, drop_key_log);
-    return !spec->ca_file || (set_text(easy, CURLOPT_CAINFO, spec->ca_file) &&
-                              set_text(easy, CURLOPT_PROXY_CAINFO, spec->ca_file));
+    return !ca_file || (set_text(easy, CURLOPT_CAINFO, ca_file) &&
+                        set_text(easy, CURLOPT_PROXY_CAINFO, ca_file));
 }
 
 static bool configure(nt_http_request *request, const nt_http_spec *spec)
@@ -302,7 +327,7 @@ static bool configure(nt_http_request *request, const nt_http_spec *spec)
            (!spec->body || set_text(easy, CURLOPT_COPYPOSTFIELDS, spec->body)) &&
            set_text(easy, CURLOPT_PROXY, spec->proxy ? spec->proxy : "") &&
            set_text(easy, CURLOPT_NOPROXY, spec->no_proxy ? spec->no_proxy : "") &&
-           set_text(easy, CURLOPT_USERAGENT, "nettensors/" NT_VERSION) && set_trust(easy, spec);
+           set_text(easy, CURLOPT_USERAGENT, "nettensors/" NT_VERSION) && set_trust(request, spec);
 }
 
 static void close_request(nt_http_request *request)
@@ -318,7 +343,10 @@ static nt_http_request *start(nt_http_client *client, const nt_http_spec *spec)
     nt_http_request *request = malloc(sizeof *request);
     if (!request)
         return NULL;
-    *request = (nt_http_request){client, curl_easy_init(), NULL, spec->events, spec->context, ""};
+    *request = (nt_http_request){.client = client,
+                                 .easy = curl_easy_init(),
+                                 .events = spec->events,
+                                 .context = spec->context};
     if (request->easy && add_headers(request, spec) && configure(request, spec) &&
         curl_multi_add_handle(client->multi, request->easy) == CURLM_OK)
         return request;

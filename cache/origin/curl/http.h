@@ -7,6 +7,12 @@
 #include "common/module.h"
 #include "common/util.h"
 
+/* Where the distributions keep their CA certificates. */
+#define NT_HTTP_SYSTEM_BUNDLES                                                                     \
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",                      \
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem",             \
+        "/etc/ssl/cert.pem"
+
 typedef struct nt_http_client nt_http_client;
 typedef struct nt_http_request nt_http_request;
 
