@@ -36,6 +36,7 @@ static void end(nt_mapping *mapping, const bypass_message *hint)
     nt_spans_remove(&file->queue.wanted[NT_AHEAD], whole);
     nt_remote_file_let_go(file, whole, false);
     nt_memory_blocks_drop_span(file, whole);
+    nt_remote_file_attach(file);
     if (file->entry)
         nt_blocks_give_up(file->entry, whole);
 }

@@ -23,6 +23,7 @@ static nt_status find_entry(const nt_group *group, nt_remote_file **file)
     if (status != NT_OK)
         return status;
     *file = mapping->file;
+    nt_remote_file_attach(*file);
     if (mapping->file->entry)
         return NT_OK;
     return nt_fail(NT_ERR_NO_SPACE, "cannot keep %s: %s", nt_remote_file_name(mapping->file),

@@ -33,15 +33,9 @@ struct mapping_visit {
 static void on_visit(nt_message *message)
 {
     mapping_visit *v = NT_CONTAINER_OF(message, mapping_visit, call.message);
-    nt_mapping *lowest = NULL;
-    nt_span pages = v->rest;
-    NT_EACH_MAPPING (mapping) {
-        nt_span run = nt_spans_first(&mapping->layout.mapped, v->rest);
-        if (!nt_span_is_empty(run) && (!lowest || run.first < pages.first)) {
-            lowest = mapping;
-            pages = run;
-        }
-    }
+    nt_span ours = ntx_mman_first(v->rest);
+    nt_mapping *lowest = nt_span_is_empty(ours) ? NULL : nt_mapping_find(nt_pages_start(ours));
+    nt_span pages = lowest ? nt_spans_first(&lowest->layout.mapped, ours) : v->rest;
     v->rest.first = pages.end;
     if (lowest)
         v->act(v, lowest, pages);

@@ -61,6 +61,7 @@ nt_status nt_block_wait_poll(nt_block_wait *block_wait, nt_remote_file *file, nt
     if (first_turn)
         *block_wait = (nt_block_wait){block, now_ms, 0};
     file->queue.stalled = true;
+    nt_fetch_queue_schedule(&file->queue, true);
     if (nt_spans_has(&file->queue.failed, block))
         return nt_error_raise(&file->queue.failure);
     if (nt_requests_await(file, block)) { /* which has a deadline of its own */

@@ -19,6 +19,7 @@ enum {
         16, /* beyond NT_CONNECTIONS, so that an access never queues behind a scan */
     MIN_LEAD_BLOCKS = 2048,
     STEPS_IN_A_TURN = 512, /* a long prefetch of what is cached must not hold up accesses */
+    FILES_IN_A_TURN = 32,  /* beyond those that have requests */
     POLL_OTHERS_MS = 2,    /* nothing tells us when another process has marked a block */
     RECHECK_DEFERRED_MS = 20
 };
@@ -47,9 +48,10 @@ static bool ignores_range(const nt_remote_file *file)
 
 void nt_fetcher_want(nt_remote_file *file, nt_span span, nt_priority priority)
 {
-    if (!file->whole)
-        nt_spans_add(&file->queue.wanted[priority],
-                     nt_span_meet(span, nt_span_of(0, file->blocks)));
+    if (file->whole)
+        return;
+    nt_spans_add(&file->queue.wanted[priority], nt_span_meet(span, nt_span_of(0, file->blocks)));
+    nt_fetch_queue_schedule(&file->queue, false);
 }
 
 void nt_fetcher_prefetch(nt_remote_file *file, nt_span span)
@@ -266,6 +268,8 @@ void nt_fetcher_release(nt_remote_file *file)
     nt_profile_file_save(&file->profile_file, &nt_open_files.store, nt_remote_file_name(file));
     if (nt_list_is_empty(&file->queue.requests))
         nt_remote_file_close(file);
+    else
+        nt_fetch_queue_schedule(&file->queue, true);
 }
 
 static void prepare(nt_remote_file *file)
@@ -278,9 +282,6 @@ static void prepare(nt_remote_file *file)
     }
     if (file->entry && file->entry->damaged)
         nt_requests_cancel(file);
-    if (file->queue.stalled || file->queue.wanted[NT_AHEAD].count > 0 ||
-        (file->entry && file->entry->damaged))
-        nt_remote_file_attach(file);
 
     /* Whoever claimed them may have died, or given up. */
     if (file->queue.stalled && file->queue.deferred.count > 0 &&
@@ -290,12 +291,17 @@ static void prepare(nt_remote_file *file)
     }
     if (ignores_range(file))
         merge_wants(file);
+    if (file->queue.stalled || nt_fetch_queue_has_wants(&file->queue) ||
+        (file->entry && file->entry->damaged))
+        nt_remote_file_attach(file);
 }
 
 void nt_fetcher_pump(void)
 {
     nt_sites_sample(nt_open_files.net ? nt_net_threads(nt_open_files.net) : 1);
-    NT_EACH_FILE (file)
+    bool more_files = nt_fetch_queues_admit(
+        nt_min(nt_requests_count() + FILES_IN_A_TURN, nt_attachment_capacity() / 4 * 3));
+    NT_EACH_ACTIVE_FILE (file)
         prepare(file);
 
     /* The files take turns, so that the headers of many shards come together. */
@@ -303,19 +309,21 @@ void nt_fetcher_pump(void)
     for (nt_priority priority = 0; priority < NT_PRIORITIES; priority++) {
         for (unsigned before = UINT_MAX; steps != before && steps < STEPS_IN_A_TURN;) {
             before = steps;
-            NT_EACH_FILE (file)
+            NT_EACH_ACTIVE_FILE (file)
                 steps += take_step(file, priority);
         }
     }
-    if (steps >= STEPS_IN_A_TURN)
+    if (steps >= STEPS_IN_A_TURN || (more_files && steps > 0))
         nt_inbox_alarm(0);
 
-    NT_EACH_FILE (file) {
+    NT_EACH_ACTIVE_FILE (file) {
         if (file->queue.stalled && file->queue.deferred.count > 0)
             nt_inbox_alarm(nt_now_ms() + POLL_OTHERS_MS);
         file->queue.stalled = false;
         if (!ignores_range(file))
             nt_requests_preempt(file);
+        if (!nt_list_is_empty(&file->viewers) && nt_fetch_queue_retire(&file->queue) && more_files)
+            nt_inbox_alarm(0);
     }
     if (nt_requests_count() > 0)
         nt_inbox_alarm(nt_now_ms() + NT_SLOW_LINK_SAMPLE_MS);

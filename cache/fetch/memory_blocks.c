@@ -15,10 +15,15 @@
 #define MAX_BYTES (512 * NT_MIB)
 
 #define MAX_RESERVE_BYTES NT_MIB
+#define MAX_SHARED_BLOCKS (INT64_MAX / NT_BLOCK_BYTES)
 
 /* The budget is charged with the larger of the two. */
 static _Atomic uint64_t taken_bytes;
 static uint64_t reserve_bytes;
+
+static int shared_fd = -1;
+static nt_spans ranges;        /* the blocks of it that belong to some file */
+static uint64_t shared_blocks; /* its length */
 
 static uint64_t charge_for(uint64_t bytes)
 {
@@ -89,13 +94,19 @@ static void give_back(uint64_t bytes)
     nt_stats_sub(NT_STAT_MAP_COPIED_BYTES, bytes);
 }
 
+static void punch(const nt_remote_file *file, nt_span span)
+{
+    if (file->memory.fd >= 0)
+        fallocate(file->memory.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  (off_t)(file->memory.offset + span.first * NT_BLOCK_BYTES),
+                  (off_t)nt_span_bytes(span));
+}
+
 void nt_memory_blocks_return(nt_remote_file *file, nt_span span)
 {
     if (nt_span_is_empty(span))
         return;
-    if (file->memory.fd >= 0)
-        fallocate(file->memory.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                  (off_t)(span.first * NT_BLOCK_BYTES), (off_t)nt_span_bytes(span));
+    punch(file, span);
     give_back(nt_span_bytes(span));
 }
 
@@ -143,6 +154,8 @@ static uint64_t drop_unheld(nt_remote_file *file, nt_span within, uint64_t block
 void nt_memory_blocks_drop(uint64_t bytes, bool unread_too)
 {
     uint64_t blocks = nt_div_up(bytes, NT_BLOCK_BYTES);
+    if (blocks == 0)
+        return;
     NT_EACH_FILE (file)
         blocks -= drop_from(file, &file->memory.copied_and_read, blocks);
     NT_EACH_FILE (file)
@@ -154,20 +167,47 @@ void nt_memory_blocks_drop_span(nt_remote_file *file, nt_span span)
     drop_unheld(file, span, nt_span_count(span));
 }
 
+static nt_span first_free_range(uint64_t blocks)
+{
+    NT_EACH_GAP (gap, &ranges, nt_span_of(0, MAX_SHARED_BLOCKS)) {
+        if (nt_span_count(gap) >= blocks)
+            return nt_span_head(gap, blocks);
+    }
+    return NT_NO_BLOCKS;
+}
+
+static void close_if_unused(bool has_descriptor)
+{
+    if (ranges.count > 0)
+        return;
+    if (has_descriptor && shared_fd >= 0)
+        close(shared_fd);
+    nt_spans_clear(&ranges);
+    shared_fd = -1;
+    shared_blocks = 0;
+}
+
 static nt_status open_memory(nt_remote_file *file)
 {
     if (file->memory.fd >= 0)
         return NT_OK;
-    int fd = memfd_create("nettensors", MFD_CLOEXEC);
-    if (fd >= 0 && ftruncate(fd, (off_t)(file->blocks * NT_BLOCK_BYTES)) == 0) {
-        file->memory.fd = fd;
-        return NT_OK;
+    nt_span range = first_free_range(file->blocks);
+    errno = EFBIG;
+    if (shared_fd < 0)
+        shared_fd = memfd_create("nettensors", MFD_CLOEXEC);
+    if (shared_fd < 0 || nt_span_is_empty(range) ||
+        (range.end > shared_blocks &&
+         ftruncate(shared_fd, (off_t)(range.end * NT_BLOCK_BYTES)) < 0) ||
+        !nt_spans_add(&ranges, range)) {
+        nt_status status =
+            nt_fail_errno(errno, "cannot read %s into memory", nt_remote_file_name(file));
+        close_if_unused(true);
+        return status;
     }
-    nt_status status =
-        nt_fail_errno(errno, "cannot read %s into memory", nt_remote_file_name(file));
-    if (fd >= 0)
-        close(fd);
-    return status;
+    shared_blocks = nt_max(shared_blocks, range.end);
+    file->memory.fd = shared_fd;
+    file->memory.offset = range.first * NT_BLOCK_BYTES;
+    return NT_OK;
 }
 
 static uint64_t excess_bytes(nt_span span)
@@ -197,13 +237,28 @@ nt_status nt_memory_blocks_take(nt_remote_file *file, nt_span *span, bool urgent
     return NT_OK;
 }
 
-void nt_memory_blocks_close(nt_remote_file *file)
+static void clear(nt_remote_file *file)
 {
     give_back(file->memory.copied.blocks * NT_BLOCK_BYTES);
     nt_spans_clear(&file->memory.copied);
     nt_spans_clear(&file->memory.copied_and_read);
     nt_spans_clear(&file->memory.bypassing);
-    if (file->memory.fd >= 0)
-        close(file->memory.fd);
     file->memory.fd = -1;
+}
+
+void nt_memory_blocks_close(nt_remote_file *file)
+{
+    if (file->memory.fd >= 0) {
+        punch(file, nt_span_of(0, file->blocks));
+        nt_spans_remove(&ranges, nt_span_of(file->memory.offset / NT_BLOCK_BYTES, file->blocks));
+        close_if_unused(true);
+    }
+    clear(file);
+}
+
+void nt_memory_blocks_forget(nt_remote_file *file, bool inherited)
+{
+    nt_spans_clear(&ranges);
+    close_if_unused(inherited);
+    clear(file);
 }

@@ -1,6 +1,6 @@
 /* Bypassing the disk cache: blocks that the disk has no room for are copied into anonymous memory,
  * drawn from the host budget. The memory is a memfd, so that such a block is written, mapped,
- * shared between mappings and dropped just as one in the store is. */
+ * shared between mappings and dropped just as one in the store is. Each file has a range of it. */
 #ifndef NT_CACHE_FETCH_MEMORY_BLOCKS_H
 #define NT_CACHE_FETCH_MEMORY_BLOCKS_H
 
@@ -11,7 +11,8 @@ typedef struct nt_remote_file nt_remote_file;
 
 /* Of one file. */
 typedef struct nt_memory_blocks {
-    int fd;
+    int fd; /* -1 until the file has its range */
+    uint64_t offset;
     nt_spans copied;
     nt_spans copied_and_read;
     nt_spans bypassing; /* to be fetched into memory, even if the disk has room */
@@ -42,5 +43,8 @@ void nt_memory_blocks_drop_span(nt_remote_file *file, nt_span span);
 
 /* Drops all of a file's copies, which no viewer may map. */
 void nt_memory_blocks_close(nt_remote_file *file);
+
+/* In a forked child, which may have `inherited` the memfd. Its pages are still the parent's. */
+void nt_memory_blocks_forget(nt_remote_file *file, bool inherited);
 
 #endif

@@ -16,7 +16,7 @@ static bool can_write(const nt_remote_file *file)
 
 uint64_t nt_placement_capacity_blocks(const nt_remote_file *file)
 {
-    uint64_t disk_bytes = can_write(file) ? nt_disk_credit_capacity_bytes() : 0;
+    uint64_t disk_bytes = can_write(file) || file->is_dormant ? nt_disk_credit_capacity_bytes() : 0;
     return (disk_bytes > 0 ? disk_bytes : nt_memory_blocks_capacity_bytes()) / NT_BLOCK_BYTES;
 }
 

@@ -1,24 +1,14 @@
 #include "cache/fetch/remote_file.h"
 
-#include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
-#include "cache/fetch/evict_listener.h"
 #include "cache/fetch/inbox.h"
 #include "cache/store/blocks.h"
-#include "cache/store/names.h"
-#include "common/options.h"
 #include "common/os.h"
 
-enum {
-    FILE_DESCRIPTORS = 3,     /* the map, the data and the copies */
-    SPARE_DESCRIPTORS = 128,  /* for accesses' and probes' sockets, the ledger and the evictor */
-    ASSURED_CONNECTIONS = 64, /* more are made only where descriptors are plenty */
-    ATTACH_AGAIN_MS = 2000,
-    REPAIR_AGAIN_MS = 5 /* so that a store which spoils each new entry cannot keep us from memory */
-};
+static void *by_version; /* a tree of the files that have a key */
 
 nt_remote_files nt_open_files = {.all = {&nt_open_files.all, &nt_open_files.all}};
 
@@ -29,108 +19,24 @@ nt_status nt_remote_files_net(nt_net **net)
     return status;
 }
 
-uint64_t nt_remote_files_connections(void)
-{
-    return nt_clamp(nt_option(NT_OPT_CONNECTIONS)->number, 1,
-                    ASSURED_CONNECTIONS + nt_open_files.spare_descriptors / 2);
-}
-
 const char *nt_remote_file_name(const nt_remote_file *file)
 {
     return file->whole ? file->whole->name : nt_locator_name(file->locator);
 }
 
-static void on_ask(nt_evict_request ask)
+static int compare_versions(const void *left, const void *right)
 {
-    NT_EACH_FILE (file) {
-        if (file->entry && file->entry->header.nonce == ask.nonce)
-            nt_remote_file_let_go(file, ask.span, ask.spoilt);
-    }
+    const nt_remote_file *a = left;
+    const nt_remote_file *b = right;
+    int order = strcmp(a->key.hex, b->key.hex);
+    return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
-static nt_status open_entry(nt_remote_file *file)
+static nt_remote_file *find_version(nt_key key, uint64_t size)
 {
-    const nt_store *store = &nt_open_files.store;
-    if (!nt_store_is_wanted())
-        return nt_fail(NT_ERR_UNSUPPORTED, "NT_CACHE_LIMIT is 0");
-    if (file->is_unstorable)
-        return nt_fail(NT_ERR_UNSUPPORTED,
-                       "its origin says no-store (NT_IMMUTABLE=1 overrides that)");
-
-    nt_entry_facts facts = {file->key, file->size, nt_remote_file_name(file), file->sha256};
-    nt_status status = nt_store_prepare(store);
-    if (status == NT_OK)
-        status = nt_entry_open(store, &facts, true, &file->entry);
-    if (status == NT_OK)
-        return NT_OK;
-
-    /* What a read-only cache holds is still good. */
-    nt_error why;
-    nt_error_save(&why, status);
-    if (status == NT_ERR_DENIED && nt_store_check(store) == NT_OK)
-        nt_entry_open(store, &facts, false, &file->entry);
-    return nt_error_raise(&why);
-}
-
-/* For a cache that was deleted under us. A note that is there may be of a newer version. */
-static void restore_note(const nt_remote_file *file)
-{
-    const nt_store *store = &nt_open_files.store;
-    if (file->entry && file->entry->writable && file->index_key &&
-        !nt_names_seen_ns(store, file->index_key, NT_FILE_NAME))
-        nt_names_remember_version(store, file->index_key, &file->key, file->version_token);
-}
-
-static bool is_mapped(const nt_remote_file *file)
-{
-    NT_LIST_FOR_EACH (nt_viewer, viewer, &file->viewers, link) {
-        if (viewer->mapped.count > 0)
-            return true;
-    }
-    return false;
-}
-
-void nt_remote_file_attach(nt_remote_file *file)
-{
-    if (file->entry && file->entry->damaged) {
-        bool spoilt = !nt_entry_is_only_deleted(file->entry);
-        nt_remote_file_let_go(file, NT_ALL_BLOCKS, spoilt);
-        if (!nt_list_is_empty(&file->queue.requests) || (spoilt && is_mapped(file)))
-            return;
-        nt_entry_close(file->entry);
-        file->entry = NULL;
-        nt_error_save(&file->no_entry,
-                      nt_fail(NT_ERR_FORMAT, "something keeps damaging the cache in %s",
-                              nt_open_files.store.root.text));
-    }
-    if (file->entry || file->whole || nt_now_ms() < file->attach_ms)
-        return;
-
-    nt_error_save(&file->no_entry, open_entry(file));
-    restore_note(file);
-    if (file->entry)
-        nt_evict_listener_ensure(&nt_open_files.store, on_ask);
-    file->attach_ms = nt_now_ms() + (file->entry ? REPAIR_AGAIN_MS : ATTACH_AGAIN_MS);
-}
-
-/* Now, while it can be an error: an access that finds no descriptor can only crash. */
-static nt_status check_descriptors(const char *name)
-{
-    uint64_t needed = SPARE_DESCRIPTORS +
-                      nt_min(nt_option(NT_OPT_CONNECTIONS)->number, ASSURED_CONNECTIONS) +
-                      FILE_DESCRIPTORS;
-    NT_EACH_FILE (file)
-        needed += FILE_DESCRIPTORS;
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    nt_open_files.spare_descriptors = nt_less(limit.rlim_cur, needed);
-    if (needed <= limit.rlim_cur)
-        return NT_OK;
-    return nt_fail(NT_ERR_SYSTEM,
-                   "cannot open %s: the remote files would need %" PRIu64
-                   " descriptors, and the limit "
-                   "is %" PRIu64 " (raise ulimit -n)",
-                   name, needed, (uint64_t)limit.rlim_cur);
+    nt_remote_file *const *found =
+        tfind(&(nt_remote_file){.key = key, .size = size}, &by_version, compare_versions);
+    return found ? *found : NULL;
 }
 
 static nt_remote_file *new_file(nt_key key, const nt_version_facts *facts, const char *name)
@@ -139,15 +45,21 @@ static nt_remote_file *new_file(nt_key key, const nt_version_facts *facts, const
     char *sha256 = facts->sha256 ? strdup(facts->sha256) : NULL;
     if (file && (sha256 || !facts->sha256))
         file->site = nt_site_join(name);
-    if (!file || !file->site) {
+    if (file && file->site) {
+        file->key = key;
+        file->size = facts->size;
+    }
+    if (!file || !file->site || (key.hex[0] && !tsearch(file, &by_version, compare_versions))) {
+        if (file && file->site)
+            nt_site_leave(file->site);
         free(file);
         free(sha256);
         return NULL;
     }
     nt_list_init(&file->viewers);
+    nt_list_init(&file->attached_link);
+    nt_list_init(&file->queue.link);
     nt_list_init(&file->queue.requests);
-    file->key = key;
-    file->size = facts->size;
     file->blocks = nt_div_up(facts->size, NT_BLOCK_BYTES);
     file->sha256 = sha256;
     file->is_unstorable = facts->is_unstorable;
@@ -177,12 +89,8 @@ nt_status nt_remote_file_open(nt_locator **locator, nt_origin **origin, nt_viewe
 {
     const nt_version_facts *facts = nt_origin_facts(*origin);
     nt_key key = nt_key_of(facts->identity);
-    nt_remote_file *file = NULL;
-    NT_EACH_FILE (open) {
-        if (!strcmp(open->key.hex, key.hex) && open->size == facts->size)
-            file = open;
-    }
-    nt_status status = file ? NT_OK : check_descriptors(nt_locator_name(*locator));
+    nt_remote_file *file = find_version(key, facts->size);
+    nt_status status = file ? NT_OK : nt_attachment_budget(nt_locator_name(*locator));
     if (status != NT_OK || nt_memory_blocks_reserve() != NT_OK)
         return nt_failure();
     char *version_token = strdup(facts->version_token);
@@ -209,7 +117,11 @@ nt_status nt_remote_file_open(nt_locator **locator, nt_origin **origin, nt_viewe
     } else {
         free(version_token);
     }
-    nt_remote_file_attach(file);
+    if (file->entry || nt_attachment_has_room())
+        nt_remote_file_attach(file);
+    else
+        file->is_dormant = true;
+    nt_fetch_queue_schedule(&file->queue, false); /* an origin that ignores Range is read at once */
     *out = file;
     return NT_OK;
 }
@@ -248,8 +160,10 @@ void nt_remote_file_close(nt_remote_file *file)
     if (nt_remote_file_on_close)
         nt_remote_file_on_close(file);
     nt_list_remove(&file->link);
+    if (!file->whole)
+        tdelete(file, &by_version, compare_versions);
     nt_memory_blocks_close(file);
-    nt_entry_close(file->entry);
+    nt_remote_file_detach(file, true);
     clear_fetching(file);
     drop_origin(file);
     nt_site_leave(file->site);
@@ -263,14 +177,9 @@ void nt_remote_file_close(nt_remote_file *file)
 
 void nt_remote_file_forget(nt_remote_file *file, bool inherited)
 {
-    if (inherited) {
-        nt_entry_close(file->entry);
-    } else {
-        free(file->entry);
-        file->memory.fd = -1;
-    }
-    nt_memory_blocks_close(file);
-    file->entry = NULL;
+    file->is_dormant |= file->entry != NULL;
+    nt_remote_file_detach(file, inherited);
+    nt_memory_blocks_forget(file, inherited);
     file->attach_ms = 0;
     file->origin = NULL;
     file->queue.swept = false;
@@ -282,6 +191,7 @@ static bool acquire_from_entry(nt_remote_file *file, uint64_t block, nt_block_so
     nt_span leased;
     nt_blocks_lease(file->entry, block, &source->span, &leased);
     source->fd = file->entry->data_fd;
+    source->offset = 0;
     if (nt_span_is_empty(source->span)) {
         /* A bad block in a read-only store keeps its mark. */
         if (!nt_span_is_empty(leased) && !file->entry->writable)
@@ -299,7 +209,7 @@ bool nt_remote_file_acquire(nt_remote_file *file, uint64_t block, nt_span within
                             nt_block_source *source)
 {
     if (file->whole) {
-        *source = (nt_block_source){nt_span_meet(within, nt_span_of(0, file->blocks)), -1};
+        *source = (nt_block_source){nt_span_meet(within, nt_span_of(0, file->blocks)), -1, 0};
         return true;
     }
     nt_remote_file_attach(file);
@@ -308,6 +218,7 @@ bool nt_remote_file_acquire(nt_remote_file *file, uint64_t block, nt_span within
     source->span = nt_spans_around(&file->memory.copied, block, within);
     if (nt_spans_has(&file->memory.copied, block)) {
         source->fd = file->memory.fd;
+        source->offset = file->memory.offset;
         nt_spans_add(&file->memory.copied_and_read, source->span);
         return true;
     }
@@ -323,8 +234,8 @@ bool nt_remote_file_read(nt_remote_file *file, uint64_t block, void *into)
         return true;
     }
     if (nt_spans_has(&file->memory.copied, block))
-        return nt_read_at(file->memory.fd, into, NT_BLOCK_BYTES, block * NT_BLOCK_BYTES) ==
-               (ssize_t)NT_BLOCK_BYTES;
+        return nt_read_at(file->memory.fd, into, NT_BLOCK_BYTES,
+                          file->memory.offset + block * NT_BLOCK_BYTES) == (ssize_t)NT_BLOCK_BYTES;
     /* By its checksum: what is mapped may be of an entry that has since been deleted. */
     return file->entry && nt_blocks_read(file->entry, block, into) > 0;
 }
@@ -359,6 +270,7 @@ void nt_remote_file_fail(nt_remote_file *file, nt_span span, nt_status status)
     nt_spans_add(&file->queue.failed, span);
     nt_spans_clear(&file->queue.wanted[NT_AHEAD]);
     nt_spans_clear(&file->queue.deferred);
+    nt_fetch_queue_schedule(&file->queue, true);
     nt_inbox_alarm(0);
 }
 

@@ -5,6 +5,7 @@
 #ifndef NT_CACHE_FETCH_REMOTE_FILE_H
 #define NT_CACHE_FETCH_REMOTE_FILE_H
 
+#include "cache/fetch/attachment.h"
 #include "cache/fetch/memory_blocks.h"
 #include "cache/fetch/queue.h"
 #include "cache/fetch/site.h"
@@ -58,7 +59,9 @@ typedef struct nt_remote_file {
     nt_site *site;
     nt_whole_file *whole; /* or NULL. With it, the file has no key, locator or entry */
 
-    nt_entry *entry;    /* NULL while the store cannot be used */
+    nt_entry *entry; /* NULL while the store cannot be used, or the file is dormant */
+    nt_list attached_link;
+    bool is_dormant;    /* it has no entry only to save descriptors */
     uint64_t attach_ms; /* when to try the store again */
     nt_error no_entry;  /* why there is none */
 
@@ -74,19 +77,17 @@ typedef struct nt_remote_file {
 typedef struct nt_remote_files {
     nt_list all;
     nt_store store;
-    nt_net *net;                /* NULL until it is needed */
-    uint64_t spare_descriptors; /* when the last of them was opened */
+    nt_net *net; /* NULL until it is needed */
 } nt_remote_files;
 
 extern nt_remote_files nt_open_files;
 
 #define NT_EACH_FILE(file) NT_LIST_FOR_EACH (nt_remote_file, file, &nt_open_files.all, link)
+#define NT_EACH_ACTIVE_FILE(file)                                                                  \
+    NT_LIST_FOR_EACH (nt_remote_file, file, &nt_active_queues, queue.link)
 
 /* Starts the net if it has not been. */
 nt_status nt_remote_files_net(nt_net **net);
-
-/* NT_CONNECTIONS, or fewer if descriptors are short. */
-uint64_t nt_remote_files_connections(void);
 
 /* Finds or makes the file that `*origin` is a version of, with `viewer` as a viewer. Takes over
  * `*locator` and `*origin`, and sets them to NULL, if it has a use for them. */
@@ -103,13 +104,11 @@ extern void (*nt_remote_file_on_close)(const nt_remote_file *file);
 
 const char *nt_remote_file_name(const nt_remote_file *file);
 
-/* Opens the entry, or a new one in the place of a damaged one, if it is time to. */
-void nt_remote_file_attach(nt_remote_file *file);
-
 /* A run of blocks that can be mapped. */
 typedef struct nt_block_source {
     nt_span span;
-    int fd; /* has them at their own offsets; -1 if the file's `whole` does */
+    int fd;          /* -1 if the file's `whole` has them */
+    uint64_t offset; /* of the file's first byte in `fd` */
 } nt_block_source;
 
 /* The longest run around `block` and within `within` that is in one place, kept there until it is

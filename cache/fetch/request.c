@@ -32,6 +32,7 @@ typedef struct request {
     nt_span span;
     nt_entry *entry; /* NULL for a request that goes to memory */
     int memory_fd;
+    uint64_t memory_offset;
     nt_priority priority;
     size_t stage_bytes;
     uint64_t rivals; /* the network link's requests when it began, with itself */
@@ -80,7 +81,8 @@ static nt_status flush(request *p)
     if (p->entry)
         status = nt_blocks_write(p->entry, first, p->stage, p->staged_bytes,
                                  p->checksums + (first - p->span.first));
-    else if (!nt_write_at(p->memory_fd, p->stage, p->staged_bytes, first * NT_BLOCK_BYTES))
+    else if (!nt_write_at(p->memory_fd, p->stage, p->staged_bytes,
+                          p->memory_offset + first * NT_BLOCK_BYTES))
         status = nt_fail_errno(errno, "cannot keep a fetched block in memory");
     if (status != NT_OK) {
         p->write_failed = true;
@@ -307,6 +309,7 @@ static request *new_request(nt_remote_file *file, nt_span span, nt_priority prio
     p->span = span;
     p->entry = to_memory ? NULL : file->entry;
     p->memory_fd = file->memory.fd;
+    p->memory_offset = file->memory.offset;
     p->priority = priority;
     p->stage_bytes = choose_stage_bytes(span);
     p->rivals = ++file->site->requests;

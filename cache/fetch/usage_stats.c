@@ -52,6 +52,7 @@ void nt_usage_sight(nt_remote_file *file, uint64_t block, nt_read *read)
     read->asked_cache = true;
     if (read->began_ns == 0 || read->block.uses > 0)
         return;
+    nt_remote_file_attach(file);
     uint64_t now_us = nt_wall_us();
     uint64_t stamp = file->entry ? nt_blocks_read_stamp(file->entry, block) : 0;
     nt_sighting found = {.uses = 1U + (file->usage.use_counts ? file->usage.use_counts[block] : 0),

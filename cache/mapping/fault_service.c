@@ -40,6 +40,7 @@ typedef struct page_fault {
 } page_fault;
 
 static nt_list waiting = {&waiting, &waiting};
+static bool is_any_poisoned;
 
 /* Also sets the read-ahead going. */
 static nt_advice advise(nt_mapping *mapping, uint64_t offset, bool is_fault)
@@ -156,6 +157,7 @@ static void fail(const page_fault *t)
         raise(SIGBUS);
     }
     mapping->poisoned_until_ms = nt_now_ms() + POISON_MS;
+    is_any_poisoned = true;
 }
 
 /* True if the faulting thread has been resumed. */
@@ -238,9 +240,13 @@ void nt_fault_service_poll(void)
         if (try_to_finish(t))
             drop(t);
     }
+    if (!is_any_poisoned)
+        return;
+    is_any_poisoned = false;
     NT_EACH_MAPPING (mapping) {
         if (mapping->poisoned.count == 0)
             continue;
+        is_any_poisoned = true;
         if (nt_now_ms() >= mapping->poisoned_until_ms) {
             nt_mapping_unpoison(mapping);
             nt_holds_restore(mapping);

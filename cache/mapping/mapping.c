@@ -1,16 +1,22 @@
 #include "cache/mapping/mapping.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cache/fetch/usage_stats.h"
 #include "cache/mapping/faults.h"
 #include "cache/mapping/pages.h"
+#include "common/array.h"
 #include "common/stats/budget.h"
 #include "common/stats/stats.h"
 
 nt_list nt_mappings = {&nt_mappings, &nt_mappings};
+uint64_t nt_mapped_runs;
+
+static nt_mapping **by_address; /* highest first, as they are mostly made */
+static size_t mapping_count;
 
 /* ---- Addresses */
 
@@ -49,11 +55,47 @@ nt_span nt_mapping_blocks_within(const nt_mapping *mapping, nt_span pages)
     return blocks;
 }
 
+static size_t count_above(uint64_t address)
+{
+    size_t low = 0;
+    for (size_t high = mapping_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (by_address[middle]->base > address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+nt_status nt_mappings_reserve(void)
+{
+    return nt_array_reserve(&by_address, sizeof(nt_mapping *), mapping_count);
+}
+
+void nt_mappings_add(nt_mapping *mapping)
+{
+    size_t at = count_above(mapping->base);
+    memmove(by_address + at + 1, by_address + at, (mapping_count++ - at) * sizeof(nt_mapping *));
+    by_address[at] = mapping;
+    nt_list_append(&nt_mappings, &mapping->link);
+}
+
+void nt_mappings_remove(nt_mapping *mapping)
+{
+    size_t at = count_above(mapping->base);
+    while (by_address[at] != mapping)
+        at++;
+    memmove(by_address + at, by_address + at + 1, (--mapping_count - at) * sizeof(nt_mapping *));
+    nt_list_remove(&mapping->link);
+}
+
 nt_mapping *nt_mapping_find(const void *address)
 {
-    NT_EACH_MAPPING (mapping) {
-        if (nt_spans_has(&mapping->layout.mapped, (uintptr_t)address))
-            return mapping;
+    /* It is the first of these, unless others lie in its holes. */
+    for (size_t i = count_above((uintptr_t)address); i < mapping_count; i++) {
+        if (nt_spans_has(&by_address[i]->layout.mapped, (uintptr_t)address))
+            return by_address[i];
     }
     return NULL;
 }
@@ -94,18 +136,19 @@ static bool cover(const nt_mapping *mapping, nt_span blocks)
 }
 
 /* Each page gets as much of its protection as `most` has. */
-static bool map_file(const nt_mapping *mapping, nt_span blocks, int fd, int most)
+static bool map_file(const nt_mapping *mapping, nt_block_source source, int most)
 {
-    nt_span pages = nt_mapping_pages(mapping, blocks);
+    nt_span pages = nt_mapping_pages(mapping, source.span);
     NT_EACH_PIECE(piece, &mapping->layout, pages)
     {
         char *start = nt_pages_start(piece);
         int protection = nt_layout_protection(&mapping->layout, piece.first) & most;
         uint64_t offset = nt_mapping_offset(mapping, start);
         size_t bytes = nt_span_count(piece);
-        if (!(fd < 0 ? nt_pages_map_shared(start, bytes, protection,
-                                           mapping->file->whole->bytes + offset)
-                     : nt_pages_map_file(start, bytes, protection, fd, offset)))
+        if (!(source.fd < 0
+                  ? nt_pages_map_shared(start, bytes, protection,
+                                        mapping->file->whole->bytes + offset)
+                  : nt_pages_map_file(start, bytes, protection, source.fd, source.offset + offset)))
             return false;
     }
     return true;
@@ -135,14 +178,16 @@ nt_status nt_mapping_map_blocks(nt_mapping *mapping, uint64_t block, nt_span *sp
         nt_remote_file_release(mapping->file, source.span);
         return nt_fail_heap();
     }
-    if (!map_file(mapping, source.span, source.fd, PROT_READ)) {
+    if (!map_file(mapping, source, PROT_READ)) {
         /* Some pieces may be in place, and those must not lose their lease. */
         nt_status status = nt_mapping_fail_pages(nt_remote_file_name(mapping->file));
         if (cover(mapping, source.span))
             nt_remote_file_release(mapping->file, source.span);
         return status;
     }
+    nt_mapped_runs -= mapping->viewer.mapped.count;
     nt_spans_add(&mapping->viewer.mapped, source.span);
+    nt_mapped_runs += mapping->viewer.mapped.count;
     nt_spans_remove(&mapping->poisoned, source.span);
     nt_stats_add(NT_STAT_MAP_SHOWN_BYTES, nt_span_bytes(source.span));
     nt_usage_note_mapped(mapping->file, source.span, source.fd != mapping->file->memory.fd);
@@ -161,7 +206,9 @@ void nt_mapping_populate(const nt_mapping *mapping, nt_span span)
 void nt_mapping_no_longer_mapped(nt_mapping *mapping, nt_span span)
 {
     uint64_t before = mapping->viewer.mapped.blocks;
+    nt_mapped_runs -= mapping->viewer.mapped.count;
     nt_spans_remove(&mapping->viewer.mapped, span);
+    nt_mapped_runs += mapping->viewer.mapped.count;
     nt_stats_sub(NT_STAT_MAP_SHOWN_BYTES,
                  (before - mapping->viewer.mapped.blocks) * NT_BLOCK_BYTES);
     nt_remote_file_release(mapping->file, span);
@@ -201,7 +248,7 @@ bool nt_mapping_poison(nt_mapping *mapping, uint64_t block)
         return false;
     bool poisoned = nt_spans_reserve(&mapping->poisoned) &&
                     nt_spans_reserve(&mapping->viewer.mapped) &&
-                    map_file(mapping, span, empty, PROT_READ | PROT_WRITE);
+                    map_file(mapping, (nt_block_source){span, empty, 0}, PROT_READ | PROT_WRITE);
     close(empty);
     if (!poisoned)
         return false;
@@ -223,6 +270,7 @@ void nt_mapping_unpoison(nt_mapping *mapping)
 void nt_mapping_forget_mapped(nt_mapping *mapping)
 {
     nt_stats_sub(NT_STAT_MAP_SHOWN_BYTES, mapping->viewer.mapped.blocks * NT_BLOCK_BYTES);
+    nt_mapped_runs -= mapping->viewer.mapped.count;
     nt_spans_clear(&mapping->viewer.mapped);
     nt_spans_clear(&mapping->poisoned);
 }

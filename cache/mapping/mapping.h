@@ -43,6 +43,7 @@ typedef struct nt_mapping {
 } nt_mapping;
 
 extern nt_list nt_mappings;
+extern uint64_t nt_mapped_runs; /* of all their `viewer.mapped` */
 
 #define NT_EACH_MAPPING(mapping) NT_LIST_FOR_EACH (nt_mapping, mapping, &nt_mappings, link)
 
@@ -89,6 +90,11 @@ nt_status nt_mapping_retake(nt_mapping *mapping);
 nt_status nt_mapping_rearm(nt_mapping *mapping);
 
 /* The rest is for dirty.c and vm.c. */
+
+/* A mapping is added once it has its address, after a reserve. */
+nt_status nt_mappings_reserve(void);
+void nt_mappings_add(nt_mapping *mapping);
+void nt_mappings_remove(nt_mapping *mapping);
 
 /* Replaces the mapped pages within `pages` with absent ones. False with errno. */
 bool nt_mapping_cover(const nt_mapping *mapping, nt_span pages);

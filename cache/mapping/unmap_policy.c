@@ -59,17 +59,9 @@ static bool add_held(nt_viewer *viewer, nt_spans *held)
 
 const nt_viewer_ops nt_unmap_policy_ops = {let_go, add_held};
 
-static uint64_t count_mapped_runs(void)
-{
-    uint64_t runs = 0;
-    NT_EACH_MAPPING (mapping)
-        runs += mapping->viewer.mapped.count;
-    return runs;
-}
-
 void nt_unmap_policy_enforce_budget(void)
 {
-    uint64_t runs = count_mapped_runs();
+    uint64_t runs = nt_mapped_runs;
     unhideable_runs = nt_min(unhideable_runs, runs);
     if (runs - unhideable_runs <= nt_min(max_map_count() / 16, MAX_MAPPED_RUNS))
         return;
@@ -77,7 +69,7 @@ void nt_unmap_policy_enforce_budget(void)
         if (mapping->viewer.mapped.count > 1)
             nt_unmap_policy_let_go(mapping, NT_ALL_BLOCKS);
     }
-    unhideable_runs = count_mapped_runs();
+    unhideable_runs = nt_mapped_runs;
     cluster_blocks = nt_min(cluster_blocks * 2, LARGEST_CLUSTER_BLOCKS);
 }
 

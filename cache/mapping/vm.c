@@ -28,7 +28,8 @@ static void abandon(nt_mapping *mapping, const nt_map_params *map_params)
 static nt_status place(nt_mapping *mapping, const nt_map_params *map_params, nt_district district,
                        const char *name)
 {
-    if (!nt_layout_reserve(&mapping->layout) || !nt_address_set_reserve())
+    if (!nt_layout_reserve(&mapping->layout) || !nt_address_set_reserve() ||
+        nt_mappings_reserve() != NT_OK)
         return nt_fail_heap();
     uint64_t skipped = map_params->offset % nt_page_bytes();
     uint64_t page_offset = map_params->offset - skipped;
@@ -65,7 +66,7 @@ static nt_status begin(const nt_map_params *map_params, nt_district district, co
 
 static void enlist(nt_mapping *mapping)
 {
-    nt_list_append(&nt_mappings, &mapping->link);
+    nt_mappings_add(mapping);
     nt_address_set_add(mapping->layout.mapped.items[0]);
 }
 
@@ -168,7 +169,7 @@ static void destroy(nt_mapping *mapping)
     nt_remote_file *file = mapping->file;
     nt_holds_drop_all(mapping);
     (void)nt_mapping_drop_dirty(mapping, mapping->blocks); /* a write may have bridged a hole */
-    nt_list_remove(&mapping->link);
+    nt_mappings_remove(mapping);
     nt_list_remove(&mapping->viewer.link);
     nt_mapping_forget_mapped(mapping);
     nt_remote_file_release(file, mapping->blocks);

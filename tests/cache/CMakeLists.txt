@@ -6,8 +6,8 @@ endforeach()
 add_library(nt_cache_fixture STATIC fixture.c)
 target_link_libraries(nt_cache_fixture PUBLIC nt_test_support nt_core_static PkgConfig::CMOCKA)
 
-foreach(name api/duplicate api/view fetch/fetch mapping/guest mapping/mapping store/damage
-             store/limits store/sharing)
+foreach(name api/duplicate api/view fetch/fetch fetch/many_files mapping/guest mapping/mapping
+             store/damage store/limits store/sharing)
     nt_add_test(${name} BOTH_BACK_ENDS LIBRARIES nt_cache_fixture)
 endforeach()
 

@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -328,24 +327,6 @@ static void making_a_range_private_fails_where_a_write_would_crash(void **state)
     nt_free(file.bytes);
 }
 
-static void open_until_refused(void *unused)
-{
-    (void)unused;
-    remote last = {0};
-    require(setrlimit(RLIMIT_NOFILE, &(struct rlimit){300, 300}) == 0);
-    for (char *bytes; (bytes = nt_alloc_remote(url_of(BLOCK, last.seed + 1).text, 0, BLOCK));)
-        last = (remote){bytes, BLOCK, last.seed + 1};
-    require(strstr(nt_last_error(), "raise ulimit -n") && last.seed > 20 && is_all_right(last));
-}
-
-static void too_many_files_are_an_error_from_the_call(void **state)
-{
-    (void)state;
-    if (SANITIZED) /* the pager's descriptors then start above this limit */
-        skip();
-    assert_child_passes(start_child(open_until_refused, NULL));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -366,7 +347,6 @@ int main(void)
         CACHE_TEST(allocations_cannot_take_the_last_place_for_a_touched_block),
         CACHE_TEST(a_large_fetch_through_memory_keeps_what_it_waits_for),
         CACHE_TEST(making_a_range_private_fails_where_a_write_would_crash),
-        CACHE_TEST(too_many_files_are_an_error_from_the_call),
     };
     return RUN_CACHE_TESTS(tests);
 }
