@@ -18,11 +18,22 @@ const nt_option_info nt_option_table[NT_OPTION_COUNT] = {
 
 struct nt_config {
     nt_option_value values[NT_OPTION_COUNT]; /* owns the texts */
-    const nt_config *older; /* kept: a thread that outlived nt_shutdown may still read it */
 };
 
-static const nt_config unloaded;
-static const nt_config *_Atomic in_force = &unloaded;
+/* A thread that outlives nt_shutdown may still read a value that was in force. So each is kept for
+ * good, but only once. */
+typedef struct kept_value {
+    nt_option_value value;
+    const struct kept_value *older;
+} kept_value;
+
+static const nt_option_value unset;
+static const kept_value *kept[NT_OPTION_COUNT];
+static const nt_option_value *_Atomic in_force[NT_OPTION_COUNT] = {
+#define NT_OPTION(...) &unset,
+#include "common/options.def"
+#undef NT_OPTION
+};
 
 static bool parse_choice(const char *choices, const char *text, uint64_t *index)
 {
@@ -147,8 +158,29 @@ nt_status nt_config_set(nt_config *config, const char *name, const char *value)
     return nt_fail(NT_ERR_INVALID, "%s is not an option: names look like NT_CACHE_LIMIT", name);
 }
 
+/* The lasting copy of an option's value, which may take its text. NULL with the error set. */
+static const nt_option_value *keep(size_t id, nt_option_value *value)
+{
+    if (!value->text)
+        return &unset;
+    for (const kept_value *old = kept[id]; old; old = old->older) {
+        if (old->value.given == value->given && !strcmp(old->value.text, value->text))
+            return &old->value;
+    }
+    kept_value *made = malloc(sizeof *made);
+    if (!made) {
+        (void)nt_fail_heap();
+        return NULL;
+    }
+    *made = (kept_value){*value, kept[id]};
+    kept[id] = made;
+    value->text = NULL;
+    return &made->value;
+}
+
 nt_status nt_options_load(const nt_config *config)
 {
+    const nt_option_value *values[NT_OPTION_COUNT];
     nt_config *loaded = nt_config_new();
     nt_status status = loaded ? NT_OK : nt_failure();
     for (size_t id = 0; status == NT_OK && id < NT_OPTION_COUNT; id++) {
@@ -160,19 +192,20 @@ nt_status nt_options_load(const nt_config *config)
         else if (nt_option_table[id].fallback)
             status = set(loaded, id, nt_option_table[id].fallback, false);
     }
-    if (status != NT_OK) {
-        nt_config_free(loaded);
+    for (size_t id = 0; status == NT_OK && id < NT_OPTION_COUNT; id++)
+        status = (values[id] = keep(id, &loaded->values[id])) ? NT_OK : nt_failure();
+    nt_config_free(loaded);
+    if (status != NT_OK)
         return status;
-    }
-    loaded->older = in_force;
-    in_force = loaded;
+    for (size_t id = 0; id < NT_OPTION_COUNT; id++)
+        in_force[id] = values[id];
     warn_of_typos();
     return NT_OK;
 }
 
 const nt_option_value *nt_option(nt_option_id id)
 {
-    return &atomic_load_explicit(&in_force, memory_order_acquire)->values[id];
+    return atomic_load_explicit(&in_force[id], memory_order_acquire);
 }
 
 NT_EXPORT_AS(ntx_option, nt_option);
