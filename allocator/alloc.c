@@ -207,7 +207,7 @@ void nt_free(void *ptr)
 
 /* ---- Resizing */
 
-bool nt_point_resize_in_place(nt_point *point, size_t bytes)
+bool nt_point_resize_in_place(nt_point *point, size_t bytes, nt_expected_use use)
 {
     nt_thread *self = nt_thread_self();
     if (!self || point->pair || point->source != NT_FROM_POOL ||
@@ -217,11 +217,11 @@ bool nt_point_resize_in_place(nt_point *point, size_t bytes)
     /* The point must never reach past its chunk, where another may be made at any time. */
     nt_chunk *chunk = point->backing;
     bool grows = bytes > chunk->bytes;
-    if ((grows && !nt_host_resize_chunk(chunk, bytes)) ||
+    if ((grows && !nt_host_resize_chunk(chunk, bytes, use)) ||
         nt_point_resize(self, point, bytes) != NT_OK)
         return false;
     if (!grows)
-        (void)nt_host_resize_chunk(chunk, bytes);
+        (void)nt_host_resize_chunk(chunk, bytes, use);
     return true;
 }
 
@@ -265,5 +265,7 @@ void *nt_realloc(void *ptr, size_t bytes)
     if (nt_ensure_init() != NT_OK || check_size(bytes) != NT_OK ||
         nt_point_check_unheld(point, 0, "resize") != NT_OK)
         return NULL;
-    return nt_point_resize_in_place(point, bytes) ? ptr : move(point, bytes);
+    void *resized = nt_point_resize_in_place(point, bytes, NT_USE_DENSE) ? ptr : move(point, bytes);
+    nt_host_limit_growth();
+    return resized;
 }

@@ -3,6 +3,7 @@
 #define NT_ALLOCATOR_ALLOC_H
 
 #include "allocator/core/point.h"
+#include "allocator/host/huge_pages.h"
 
 typedef struct nt_heap_request {
     size_t bytes;
@@ -19,7 +20,7 @@ nt_point *nt_heap_alloc(const nt_heap_request *request);
 nt_status nt_point_free(nt_point *point);
 
 /* False if the point would have to move. */
-bool nt_point_resize_in_place(nt_point *point, size_t bytes);
+bool nt_point_resize_in_place(nt_point *point, size_t bytes, nt_expected_use use);
 
 /* Takes one owner from a shared point. True if that was the last: it is then shared no more, and
  * the caller's to free. */

@@ -18,6 +18,7 @@
  * that they touch. */
 #define SPARSE_BYTES (32 * NT_MIB)
 #define MOVE_STEP_BYTES (2 * NT_MIB)
+#define MIN_SKIPPED_BYTES (64 * NT_KIB) /* a shorter run of zeros is cheaper to copy */
 #define MAX_ALIGNMENT NT_GIB
 
 static bool is_limit_given(void)
@@ -58,16 +59,17 @@ static void note_growth(size_t cold_bytes)
 {
     if (nt_host_used_bytes() > nt_machine_memory_bytes() / 4)
         (void)nt_host_trim(cold_bytes);
+    nt_host_limit_growth();
     /* Starts the GC thread now, since free may be called with a lock that pthread_create takes. */
     nt_maintenance_note_cached();
 }
 
 /* NULL with the error set. */
-static nt_point *take_point(size_t bytes, nt_take *take)
+static nt_point *take_point(size_t bytes, nt_take *take, nt_expected_use use)
 {
     nt_thread *self = nt_thread_self();
     take->bytes = whole_pages(bytes);
-    nt_chunk *chunk = self ? nt_host_take_plain(self, take) : NULL;
+    nt_chunk *chunk = self ? nt_host_take_plain(self, take, use) : NULL;
     if (!chunk)
         return NULL;
     nt_point *point = nt_point_new(self, chunk->base, bytes, NT_FROM_POOL, chunk);
@@ -81,17 +83,36 @@ static nt_point *take_point(size_t bytes, nt_take *take)
     return point;
 }
 
-/* The advice stays with the pages, so each block that is large enough to care says it again. */
-static void advise(char *base, const nt_take *take, bool may_be_sparse)
+static bool is_all_zero(const char *bytes, size_t length)
 {
-    if (take->bytes >= SPARSE_BYTES && nt_host_wants_huge_pages())
-        (void)madvise(base, take->bytes, may_be_sparse ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
 }
 
-static void clear(char *base, const nt_take *take)
+/* The length of the run of pages at `from` that are all zeros, or else of which none is. */
+static size_t run_bytes(const char *from, size_t bytes, bool is_zero)
 {
-    if (take->bytes < SPARSE_BYTES || madvise(base, take->used_bytes, MADV_DONTNEED) < 0)
-        memset(base, 0, take->used_bytes);
+    size_t page_bytes = nt_page_bytes();
+    size_t at = 0;
+    while (at < bytes && is_all_zero(from + at, page_bytes) == is_zero)
+        at += page_bytes;
+    return at;
+}
+
+/* Writes only to pages that are not zeros, since the others may never have been touched. */
+static void clear(const nt_point *point, const nt_take *take)
+{
+    char *base = point->base;
+    if (take->bytes >= SPARSE_BYTES) {
+        nt_huge_pages_refuse(point->backing);
+        if (madvise(base, take->used_bytes, MADV_DONTNEED) == 0)
+            return;
+    }
+    for (size_t at = 0; at < take->used_bytes;) {
+        at += run_bytes(base + at, take->used_bytes - at, true);
+        size_t length = run_bytes(base + at, take->used_bytes - at, false);
+        memset(base + at, 0, length);
+        at += length;
+    }
 }
 
 ntx_large ntx_large_alloc(size_t bytes, size_t alignment, bool is_zeroed)
@@ -101,12 +122,11 @@ ntx_large ntx_large_alloc(size_t bytes, size_t alignment, bool is_zeroed)
     if (!has_room_for(bytes))
         return give_up(bytes);
     nt_take take = {.alignment = alignment > nt_page_bytes() ? alignment : 0};
-    nt_point *point = take_point(bytes, &take);
+    nt_point *point = take_point(bytes, &take, is_zeroed ? NT_USE_SPARSE : NT_USE_UNKNOWN);
     if (!point)
         return give_up(bytes);
-    advise(point->base, &take, is_zeroed);
     if (is_zeroed)
-        clear(point->base, &take);
+        clear(point, &take);
     return (ntx_large){.base = point->base};
 }
 
@@ -149,20 +169,31 @@ void ntx_large_free(void *base)
     nt_free(base);
 }
 
-static bool is_all_zero(const char *bytes, size_t length)
+/* Copies whole pages, but for runs of zeros, which may never have been touched: those are dropped
+ * on both sides. Past `used_bytes`, `into` holds zeros. */
+static void copy_sparsely(char *into, char *from, size_t bytes, size_t used_bytes)
 {
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
+    for (size_t at = 0; at < bytes;) {
+        size_t length = run_bytes(from + at, bytes - at, true);
+        if (length >= MIN_SKIPPED_BYTES &&
+            (at >= used_bytes || madvise(into + at, length, MADV_DONTNEED) == 0)) {
+            (void)madvise(from + at, length, MADV_DONTNEED);
+        } else {
+            length += run_bytes(from + at + length, bytes - at - length, false);
+            memcpy(into + at, from + at, length);
+        }
+        at += length;
+    }
 }
 
-/* Step by step, so that the two never both take memory, and what was never touched stays so. Past
- * `used_bytes`, `into` holds zeros. */
-static void move_sparsely(char *into, char *from, size_t bytes, size_t used_bytes)
+/* Step by step, so that a huge block never takes its memory twice. */
+static void move_pages(char *into, char *from, size_t bytes, size_t used_bytes)
 {
     for (size_t at = 0; at < bytes; at += MOVE_STEP_BYTES) {
         size_t length = nt_min(bytes - at, MOVE_STEP_BYTES);
-        if (at < used_bytes || !is_all_zero(from + at, length))
-            memcpy(into + at, from + at, length);
-        (void)madvise(from + at, nt_round_down(length, nt_page_bytes()), MADV_DONTNEED);
+        copy_sparsely(into + at, from + at, length, nt_less(used_bytes, at));
+        if (bytes >= SPARSE_BYTES)
+            (void)madvise(from + at, length, MADV_DONTNEED);
     }
 }
 
@@ -170,19 +201,15 @@ static void move_sparsely(char *into, char *from, size_t bytes, size_t used_byte
 static void *move(nt_point *old, size_t bytes)
 {
     nt_take take = {.spare_bytes = whole_pages(bytes)};
-    nt_point *point = take_point(bytes, &take);
+    nt_point *point = take_point(bytes, &take, NT_USE_UNKNOWN);
     if (!point && take.cold_bytes == 0) {
         take.spare_bytes = 0;
-        point = take_point(bytes, &take);
+        point = take_point(bytes, &take, NT_USE_UNKNOWN);
     }
     if (!point)
         return NULL;
     NT_STORE(point->tag, NT_LOAD(old->tag));
-    size_t kept_bytes = nt_min(bytes, old->bytes);
-    if (kept_bytes < SPARSE_BYTES)
-        memcpy(point->base, old->base, kept_bytes);
-    else
-        move_sparsely(point->base, old->base, kept_bytes, take.used_bytes);
+    move_pages(point->base, old->base, whole_pages(nt_min(bytes, old->bytes)), take.used_bytes);
     ntx_large_free(old->base);
     return point->base;
 }
@@ -198,7 +225,9 @@ ntx_large ntx_large_resize(void *base, size_t bytes)
     if (bytes > point->bytes && !has_room_for(bytes - point->bytes))
         return give_up(bytes);
     restore(point, bytes);
-    void *resized = nt_point_resize_in_place(point, bytes) ? base : move(point, bytes);
+    void *resized =
+        nt_point_resize_in_place(point, bytes, NT_USE_UNKNOWN) ? base : move(point, bytes);
+    nt_host_limit_growth();
     return resized ? (ntx_large){.base = resized} : give_up(bytes);
 }
 

@@ -99,6 +99,21 @@ void nt_gc_enqueue(nt_gc_task *task, uint64_t delay_ms)
     nt_lock_drop(&gc_lock);
 }
 
+void nt_gc_hasten(nt_gc_task *task, uint64_t delay_ms)
+{
+    nt_lock_take(&gc_lock);
+    if (task->is_scheduled && task->due_ms > nt_now_ms() + delay_ms) {
+        nt_gc_task **link = &tasks;
+        while (*link != task)
+            link = &(*link)->next;
+        *link = task->next;
+        task->is_scheduled = false;
+    }
+    insert(task, delay_ms);
+    start_threads();
+    nt_lock_drop(&gc_lock);
+}
+
 void nt_gc_nudge(nt_gc_task *task)
 {
     nt_lock_take(&gc_lock);

@@ -11,8 +11,8 @@
 #include "common/os.h"
 #include "common/stats/budget.h"
 
-#define HUGE_PAGE_BYTES (2 * NT_MIB)
 #define TCACHE_CHUNK_BYTES NT_MIB /* the largest chunk that a thread keeps to itself */
+#define SLACK_BYTES (32 * NT_MIB) /* see nt_host_limit_growth */
 #define MAX_TIMEOUT_MS 2000
 
 static nt_lock pool_lock = NT_LOCK_INIT(NT_RANK_HOST_POOL);
@@ -35,19 +35,20 @@ NT_HOLD_ACROSS_FORK(pool_lock, forget_transit)
 static bool release_segment(const nt_extent *extent)
 {
     munmap(extent->base, extent->bytes);
-    nt_residency_free(extent->residency);
+    if (extent->residency)
+        nt_residency_free(extent->residency);
+    nt_huge_pages_close(extent);
     return true;
 }
 
-static bool purge_pages(void *base, size_t bytes)
+static bool purge_pages(const nt_extent *extent, size_t start, size_t end)
 {
-    if (madvise(base, bytes, MADV_DONTNEED) < 0) /* the program has locked them */
-        return false;
-    nt_host_give(bytes);
-    return true;
+    nt_huge_pages_forget(extent, start, end);
+    /* It fails if the program has locked them. */
+    return madvise(extent->base + start, end - start, MADV_DONTNEED) == 0;
 }
 
-static const nt_provider provider = {release_segment, nt_host_try_take, purge_pages,
+static const nt_provider provider = {release_segment, nt_host_try_take, purge_pages, nt_host_give,
                                      NT_STAT_CHUNK_CACHED_BYTES};
 
 /* One large segment fragments least, unless address space itself is rationed. */
@@ -79,7 +80,7 @@ static char *map_aligned(size_t bytes, size_t alignment)
 
 /* A touch brings in a whole huge page, so that is what must be counted: too coarse for a small
  * limit. With larger base pages, huge ones are 32 MiB or more: too coarse for any. */
-bool nt_host_wants_huge_pages(void)
+static bool wants_huge_pages(void)
 {
     return nt_option(NT_OPT_HUGE_PAGES)->number && page_bytes == 4 * NT_KIB &&
            nt_host_limit_bytes() >= 256 * NT_MIB;
@@ -87,8 +88,8 @@ bool nt_host_wants_huge_pages(void)
 
 static nt_status add_segment(size_t min_bytes, size_t wanted_bytes)
 {
-    bool is_huge = nt_host_wants_huge_pages();
-    size_t granule_bytes = is_huge ? HUGE_PAGE_BYTES : nt_max(page_bytes, 64 * NT_KIB);
+    bool is_huge = wants_huge_pages();
+    size_t granule_bytes = is_huge ? NT_HUGE_PAGE_BYTES : nt_max(page_bytes, 64 * NT_KIB);
     nt_extent extent = {.bytes = nt_max(min_bytes, wanted_bytes)};
     for (;; extent.bytes = min_bytes) {
         extent.bytes = nt_round_up(extent.bytes, granule_bytes);
@@ -98,13 +99,12 @@ static nt_status add_segment(size_t min_bytes, size_t wanted_bytes)
         if (extent.bytes < min_bytes + granule_bytes)
             return nt_fail_errno(errno, "cannot map %s of host memory", NT_SIZE(min_bytes));
     }
-    (void)madvise(extent.base, extent.bytes, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    (void)madvise(extent.base, extent.bytes, MADV_NOHUGEPAGE);
     extent.residency = nt_residency_new(extent.bytes, granule_bytes);
-    if (extent.residency && nt_pool_add(&pool, &extent, 0, NULL) == NT_OK)
+    if (extent.residency && (!is_huge || nt_huge_pages_open(&extent) == NT_OK) &&
+        nt_pool_add(&pool, &extent, 0, NULL) == NT_OK)
         return NT_OK;
-    munmap(extent.base, extent.bytes);
-    if (extent.residency)
-        nt_residency_free(extent.residency);
+    (void)release_segment(&extent);
     return nt_failure();
 }
 
@@ -183,6 +183,16 @@ static nt_chunk *take_cached(nt_take *take)
     return chunk ? chunk : nt_pool_take(&pool, take);
 }
 
+/* The most that has been in use at any call. A race can only lose a rise, until the next. */
+static uint64_t note_peak(void)
+{
+    static _Atomic uint64_t peak_bytes;
+    uint64_t in_use_bytes = nt_less(nt_host_used_bytes(), NT_LOAD(pool.cached_bytes));
+    if (in_use_bytes > NT_LOAD(peak_bytes))
+        NT_STORE(peak_bytes, in_use_bytes);
+    return NT_LOAD(peak_bytes);
+}
+
 /* If the budget has no room, NULL with take->cold_bytes above 0. Otherwise NULL sets the error. */
 static nt_chunk *take_within(nt_take *take, size_t max_segment_bytes)
 {
@@ -192,12 +202,16 @@ static nt_chunk *take_within(nt_take *take, size_t max_segment_bytes)
            add_segment(take->bytes + take->alignment + take->spare_bytes,
                        nt_min(max_segment_bytes, usual_segment_bytes())) == NT_OK)
         continue;
+    (void)note_peak();
     return chunk;
 }
 
 static nt_chunk *take_uncached(nt_take *take)
 {
-    return take_within(take, SIZE_MAX);
+    nt_chunk *chunk = take_within(take, SIZE_MAX);
+    if (chunk && take->cold_bytes > 0)
+        nt_huge_pages_assign(chunk, 0, NT_USE_DENSE);
+    return chunk;
 }
 
 /* Takes more than are cached, so that some are new, and has the kernel fill them. */
@@ -266,17 +280,19 @@ static bool make_room_for(const nt_take *take)
 }
 
 /* Segments grow with the heap: a program may yet set RLIMIT_AS, or call mlockall. */
-static nt_chunk *take_plain_after_miss(nt_thread *self, nt_take *take)
+static nt_chunk *take_plain_after_miss(nt_thread *self, nt_take *take, nt_expected_use use)
 {
     (void)clear_tcache(self, NT_NEVER);
     nt_chunk *chunk = NULL;
     while (!(chunk = take_within(take, nt_max(nt_host_used_bytes(), 64 * NT_MIB))) &&
            make_room_for(take))
         continue;
+    if (chunk && take->cold_bytes > 0)
+        nt_huge_pages_assign(chunk, 0, use);
     return chunk;
 }
 
-nt_chunk *nt_host_take_plain(nt_thread *self, nt_take *take)
+nt_chunk *nt_host_take_plain(nt_thread *self, nt_take *take, nt_expected_use use)
 {
     take->only_cached = true;
     take->used_bytes = take->bytes;
@@ -286,7 +302,7 @@ nt_chunk *nt_host_take_plain(nt_thread *self, nt_take *take)
     if (!chunk)
         chunk = nt_pool_take(&pool, take);
     if (!chunk)
-        chunk = take_plain_after_miss(self, take);
+        chunk = take_plain_after_miss(self, take, use);
     nt_thread_count(self, chunk && !take->cold_bytes ? NT_STAT_CHUNK_HITS : NT_STAT_CHUNK_MISSES);
     return chunk;
 }
@@ -302,11 +318,22 @@ void nt_host_give_chunk(nt_thread *self, nt_chunk *chunk)
     nt_maintenance_note_cached();
 }
 
-bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes)
+bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes, nt_expected_use use)
 {
+    size_t old_bytes = chunk->bytes;
     bool is_resized = nt_pool_resize(chunk, nt_round_up(nt_max(bytes, 1), page_bytes));
+    if (chunk->segment->pool == &pool && chunk->bytes > old_bytes)
+        nt_huge_pages_assign(chunk, old_bytes, use);
     nt_maintenance_note_cached();
     return is_resized;
+}
+
+void nt_host_limit_growth(void)
+{
+    uint64_t peak_bytes = note_peak();
+    uint64_t excess_bytes = nt_less(nt_host_used_bytes(), peak_bytes / 5 * 6 + SLACK_BYTES);
+    if (excess_bytes > 0)
+        (void)nt_host_trim(excess_bytes);
 }
 
 uint64_t nt_host_trim(uint64_t bytes)

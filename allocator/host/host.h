@@ -2,6 +2,7 @@
 #ifndef NT_ALLOCATOR_HOST_HOST_H
 #define NT_ALLOCATOR_HOST_HOST_H
 
+#include "allocator/host/huge_pages.h"
 #include "allocator/host/small.h"
 #include "allocator/pool/pool.h"
 
@@ -50,12 +51,14 @@ nt_chunk *nt_host_take_chunk(nt_thread *self, size_t bytes, size_t alignment, si
 
 /* The same for malloc, whose caller may hold any lock, a device runtime's among them: the chunk is
  * never pinned, and no stream is asked or waited for. The sizes in `take` are whole pages. */
-nt_chunk *nt_host_take_plain(nt_thread *self, nt_take *take);
+nt_chunk *nt_host_take_plain(nt_thread *self, nt_take *take, nt_expected_use use);
 
-/* Whether new segments ask for transparent huge pages. */
-bool nt_host_wants_huge_pages(void);
+bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes, nt_expected_use use);
 
-bool nt_host_resize_chunk(nt_chunk *chunk, size_t bytes);
+/* Blocks that keep growing never fit what the smaller ones before them left in the cache. So call
+ * this after taking new memory: it trims what is above 6/5 of the most that was ever in use, and a
+ * constant. */
+void nt_host_limit_growth(void);
 
 /* As nt_pool_trim. Calls no device and starts no thread. */
 uint64_t nt_host_trim(uint64_t bytes);

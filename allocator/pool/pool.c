@@ -1,7 +1,7 @@
 /* Invariants, whenever the lock is free:
  *   1. A segment's chunks tile it, in the order of `before` and `after`.
  *   2. No two free chunks are neighbours, and a chunk is in a bin exactly if it is free.
- *   3. Every granule that a taken chunk touches is warm.
+ *   3. Every granule that a taken chunk touches is warm, and holes lie only in free chunks.
  *   4. cached_bytes is what is paid for, less the taken chunks. */
 #include "allocator/pool/pool.h"
 
@@ -215,6 +215,13 @@ nt_status nt_pool_add(nt_pool *pool, const nt_extent *extent, size_t bytes, nt_c
     return segment ? NT_OK : nt_failure();
 }
 
+static uint64_t refund(nt_pool *pool, uint64_t bytes)
+{
+    pool->provider->refund(bytes);
+    account(pool, NT_STAT_CHUNK_REMOVED, bytes);
+    return bytes;
+}
+
 /* Purges up to `bytes` of a free lazy chunk, from its end, where the next take is least likely. */
 static uint64_t purge(nt_pool *pool, const nt_chunk *chunk, uint64_t bytes, bool spare_recent)
 {
@@ -224,14 +231,67 @@ static uint64_t purge(nt_pool *pool, const nt_chunk *chunk, uint64_t bytes, bool
     size_t end = start + chunk->bytes;
     while (purged < bytes &&
            nt_residency_last_run(extent->residency, spare_recent, bytes - purged, &start, &end) &&
-           pool->provider->purge(extent->base + start, end - start)) {
+           pool->provider->purge(extent, start, end)) {
+        purged += end - start - nt_residency_cold_bytes(extent->residency, start, end);
         nt_residency_set_cold(extent->residency, start, end);
-        purged += end - start;
         end = start;
         start = offset_of(chunk);
     }
-    account(pool, NT_STAT_CHUNK_REMOVED, purged);
-    return purged;
+    return refund(pool, purged);
+}
+
+/* The bytes of the free chunks from `first` on that lie in [start, end); with `purges`, of those
+ * that could be purged. */
+static size_t free_bytes_in(const nt_chunk *first, size_t start, size_t end, bool purges)
+{
+    const nt_segment *segment = first->segment;
+    size_t bytes = 0;
+    for (const nt_chunk *chunk = first; chunk && offset_of(chunk) < end; chunk = chunk->after) {
+        size_t from = nt_max(start, offset_of(chunk));
+        size_t to = nt_min(end, offset_of(chunk) + chunk->bytes);
+        if (chunk->is_free &&
+            (!purges || segment->pool->provider->purge(&segment->extent, from, to)))
+            bytes += to - from;
+    }
+    return bytes;
+}
+
+/* Purges the free pages of the granule at `start`, which `chunk` touches, if that gains enough to
+ * be worth breaking up a huge page. */
+static uint64_t punch(nt_pool *pool, const nt_chunk *chunk, size_t start, bool spare_recent)
+{
+    nt_residency *residency = chunk->segment->extent.residency;
+    size_t end = start + nt_residency_granule_bytes(residency);
+    size_t cold_bytes = nt_residency_cold_bytes(residency, start, end);
+    if (spare_recent && nt_residency_is_recent(residency, start))
+        return 0;
+    while (offset_of(chunk) > start)
+        chunk = chunk->before;
+    size_t paid_bytes = end - start - cold_bytes;
+    if (nt_less(free_bytes_in(chunk, start, end, false), cold_bytes) <= paid_bytes / 8)
+        return 0;
+    size_t purged = nt_less(free_bytes_in(chunk, start, end, true), cold_bytes);
+    nt_residency_add_hole(residency, start, purged);
+    return refund(pool, purged);
+}
+
+/* Purges about `bytes` from the granules that free chunks share with taken ones. That leaves out
+ * the end of a segment, where the heap grows. */
+static uint64_t punch_holes(nt_pool *pool, uint64_t bytes, bool spare_recent)
+{
+    uint64_t given = 0;
+    for (nt_chunk *chunk = NULL;
+         given < bytes && (chunk = nt_bins_next_down(&pool->bins, chunk));) {
+        const nt_residency *residency = chunk->segment->extent.residency;
+        if (!residency || !chunk->after)
+            continue;
+        size_t edges[] = {offset_of(chunk), offset_of(chunk->after)};
+        for (size_t i = 0; i < NT_COUNT_OF(edges); i++) {
+            size_t start = nt_round_down(edges[i], nt_residency_granule_bytes(residency));
+            given += start < edges[i] ? punch(pool, chunk, start, spare_recent) : 0;
+        }
+    }
+    return given;
 }
 
 /* Gives up to `bytes` of a free chunk back. If that leaves its segment with nothing, takes the
@@ -352,6 +412,8 @@ static bool trim_step(nt_pool *pool, uint64_t bytes, bool spare_recent, uint64_t
     for (nt_chunk *chunk = NULL;
          given < bytes && !released.base && (chunk = nt_bins_next_down(&pool->bins, chunk));)
         given += shed(pool, chunk, bytes - given, spare_recent, &released);
+    if (given == 0 && !released.base)
+        given = punch_holes(pool, bytes, spare_recent);
     if (!unlock_and_release(pool, &released))
         return false;
     *total += given;

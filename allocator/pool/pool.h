@@ -38,9 +38,10 @@ typedef struct nt_provider {
      * cannot, the segment stays in the pool. */
     bool (*release)(const nt_extent *extent);
 
-    /* For lazy segments, under the pool's lock: pay for granules, and drop and refund them. */
+    /* For lazy segments, under the pool's lock: pay for memory, drop its pages, and refund it. */
     bool (*commit)(uint64_t bytes);
-    bool (*purge)(void *base, size_t bytes);
+    bool (*purge)(const nt_extent *extent, size_t start, size_t end);
+    void (*refund)(uint64_t bytes);
 
     nt_stat_id cached_stat; /* unless it is a device's, its reader must give `cached_bytes` */
 } nt_provider;
@@ -114,7 +115,8 @@ void nt_pool_shed(nt_pool *pool);
 /* Makes a chunk shorter, or longer where the memory after it is free and can be paid for. */
 bool nt_pool_resize(nt_chunk *chunk, size_t bytes);
 
-/* Gives about `bytes` of cached memory back to the provider, and returns how much it was. */
+/* Gives about `bytes` of cached memory back to the provider, and returns how much it was. Whole
+ * granules go first, and then the free pages of those that are partly in use. */
 uint64_t nt_pool_trim(nt_pool *pool, uint64_t bytes);
 
 /* The same, but stops when the lock cannot be had within `timeout_ms`. */

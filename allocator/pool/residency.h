@@ -3,7 +3,12 @@
  * A granule is warm from the first allocation that touches it until it is purged, and counts
  * against the limit for that time. A cold one reads as zeros. Keeping this apart from the chunks
  * lets free neighbours always merge, warm or not. A granule is recent if a part of it was freed
- * since the last nt_residency_age. Offsets are from the range's start. The caller locks. */
+ * since the last nt_residency_age.
+ *
+ * A warm granule may have holes: free pages that were purged while others stay in use. They do not
+ * count, until the next allocation in that granule pays for them all.
+ *
+ * Offsets are from the range's start. The caller locks. */
 #ifndef NT_ALLOCATOR_POOL_RESIDENCY_H
 #define NT_ALLOCATOR_POOL_RESIDENCY_H
 
@@ -17,7 +22,9 @@ void nt_residency_free(nt_residency *residency);
 
 size_t nt_residency_total_bytes(const nt_residency *residency);
 
-/* The bytes of the cold granules that [start, end) touches. */
+size_t nt_residency_granule_bytes(const nt_residency *residency);
+
+/* The bytes that are cold, or in holes, of the granules that [start, end) touches. */
 size_t nt_residency_cold_bytes(const nt_residency *residency, size_t start, size_t end);
 
 /* Where the zeros begin that last until `end`. */
@@ -27,6 +34,10 @@ size_t nt_residency_zeros_from(const nt_residency *residency, size_t start, size
 void nt_residency_set_warm(nt_residency *residency, size_t start, size_t end);
 void nt_residency_set_cold(nt_residency *residency, size_t start, size_t end);
 void nt_residency_set_recent(nt_residency *residency, size_t start, size_t end);
+
+/* For the granule at `offset`. */
+bool nt_residency_is_recent(const nt_residency *residency, size_t offset);
+void nt_residency_add_hole(nt_residency *residency, size_t offset, size_t bytes);
 
 void nt_residency_age(nt_residency *residency);
 

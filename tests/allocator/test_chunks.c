@@ -1,8 +1,10 @@
 /* The chunk cache, the host limit and the GC threads. */
 #include "tests/allocator/harness.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "common/os.h"
 #include "common/stats/budget.h"
@@ -97,6 +99,81 @@ static void idle_memory_goes_back_to_the_system(void **state)
     assert_true(resident_bytes() < before - 100 * NT_MIB);
     assert_true(nt_pattern_matches(kept, 4, 0, 2 * NT_MIB));
     nt_free(kept);
+}
+
+enum {
+    SCATTERED_COUNT = 3000,
+    SCATTERED_BYTES = 40000,
+    SURVIVOR_STEP = 50 /* so that there is one in each huge page */
+};
+
+static char *scattered[SCATTERED_COUNT];
+
+static void leave_scattered_survivors(void)
+{
+    for (size_t i = 0; i < SCATTERED_COUNT; i++) {
+        assert_non_null(scattered[i] = nt_alloc(SCATTERED_BYTES));
+        memset(scattered[i], 1, SCATTERED_BYTES);
+    }
+    for (size_t i = 0; i < SCATTERED_COUNT; i++) {
+        if (i % SURVIVOR_STEP != 0)
+            nt_free(scattered[i]);
+    }
+}
+
+static void free_scattered_survivors(void)
+{
+    for (size_t i = 0; i < SCATTERED_COUNT; i += SURVIVOR_STEP) {
+        assert_true(is_all(scattered[i], SCATTERED_BYTES, 1));
+        nt_free(scattered[i]);
+    }
+}
+
+static void idle_memory_between_live_chunks_goes_back(void **state)
+{
+    (void)state;
+    restart("NT_CHUNK_IDLE=5ms");
+    for (int round = 0; round < 2; round++) { /* the second fills the holes of the first */
+        leave_scattered_survivors();
+        await_stat("host.bytes", 0, 8 * NT_MIB);
+        size_t resident_count = 0;
+        for (size_t i = 1; i < SCATTERED_COUNT; i += SURVIVOR_STEP) {
+            unsigned char page = 0;
+            resident_count += mincore(scattered[i], 1, &page) == 0 && page & 1;
+        }
+        assert_in_range(resident_count, 0, 4);
+        free_scattered_survivors();
+    }
+}
+
+static void memory_between_live_chunks_makes_room_at_the_limit(void **state)
+{
+    (void)state;
+    restart("NT_HOST_LIMIT=256M NT_GC_THREADS=0");
+    leave_scattered_survivors();
+    char *large = nt_alloc(248 * NT_MIB);
+    assert_non_null(large);
+    nt_free(large);
+
+    char *in_a_hole = nt_alloc_with(NT_MIB, 0, NULL, NT_ALLOC_ZEROED);
+    assert_true(is_all(in_a_hole, NT_MIB, 0));
+    assert_int_equal(stat_now("host.bytes") - stat_now("chunk.cached_bytes"),
+                     NT_MIB + SCATTERED_COUNT / SURVIVOR_STEP *
+                                  nt_round_up(SCATTERED_BYTES, nt_page_bytes()));
+    nt_free(in_a_hole);
+    free_scattered_survivors();
+}
+
+static void init_and_shutdown_leave_nothing_behind(void **state)
+{
+    (void)state;
+    size_t before = 0;
+    for (int round = 0; round < 220; round++) {
+        restart(round % 2 ? "NT_HOST_LIMIT=64M" : "");
+        nt_free(nt_alloc(NT_MIB));
+        before = round < 20 ? mallinfo2().uordblks : before;
+    }
+    assert_true(mallinfo2().uordblks < before + 16 * NT_KIB);
 }
 
 static void repeated_misses_have_more_prepared(void **state)
@@ -312,6 +389,9 @@ int main(void)
         TEST(cache_keeps_no_more_than_its_cap),
         TEST(cache_keeps_no_chunk_above_the_largest),
         TEST(idle_memory_goes_back_to_the_system),
+        TEST(idle_memory_between_live_chunks_goes_back),
+        TEST(memory_between_live_chunks_makes_room_at_the_limit),
+        TEST(init_and_shutdown_leave_nothing_behind),
         TEST(repeated_misses_have_more_prepared),
         TEST(nothing_is_prepared_for_large_sizes_or_a_full_cache),
         TEST(limit_error_names_the_limit_the_use_and_the_tags),

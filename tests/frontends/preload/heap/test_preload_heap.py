@@ -2,6 +2,7 @@
 
 import ctypes.util
 import json
+import mmap
 import re
 import subprocess
 import sys
@@ -98,6 +99,35 @@ def test_process_ends_with_the_last_of_its_own_threads(guest, name):
 def test_remote_memory_is_served(user, origin, name):
     variables = {"FILE_URL": f"{origin.base}/synthetic/{2048 * MIB}/1", "NT_TIMEOUT": "30"}
     output_of(preloaded(user, *scenario(name), MALLOC_CONF="narenas:1,tcache:false", **variables))
+
+
+# ---- Memory in use
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "sparse_blocks",
+        "sparse_blocks_that_grow",
+        "sparse_block_after_full_ones",
+        "sparse_and_full_blocks_in_turn",
+        "zeroed_blocks_that_are_only_read",
+        "buffers_that_grow_by_realloc",
+        "buffers_that_grow_by_copying",
+    ],
+)
+def test_peak_memory_is_near_glibcs(guest, pattern):
+    command = scenario(f"footprint:{pattern}")
+    assert int(output_of(preloaded(guest, *command))) <= 1.3 * int(guest(*command)) + 64 * MIB
+
+
+@pytest.mark.skipif(
+    mmap.PAGESIZE != 4096 or not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+    reason="the heap has no huge pages here",
+)
+@pytest.mark.parametrize("name", ["full_blocks_get_huge_pages", "one_block_gets_them_as_it_fills"])
+def test_memory_that_is_used_has_huge_pages(guest, name):
+    output_of(preloaded(guest, *scenario(f"footprint:{name}")))
 
 
 # ---- Limits and options
