@@ -25,6 +25,7 @@ typedef struct preload_summary {
     PRELOAD_SUMMARY_COUNTERS(FIELD)
 #undef FIELD
     uint64_t peak_bytes; /* of live large blocks */
+    bool has_met_url;    /* was given a URL, or a symlink to one */
 } preload_summary;
 
 #endif

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cache/mapping/address_set.h"
 #include "common/os.h"
+#include "common/syscall.h"
 
 #define HUGE_PAGE_BYTES (2 * NT_MIB)
 #define FOLIO_BYTES (512 * NT_KIB) /* what our writes leave in the page cache */
@@ -16,13 +16,13 @@
 
 static void *map(void *address, size_t bytes, int protection, int flags, int fd, uint64_t offset)
 {
-    long result = syscall(SYS_mmap, address, bytes, protection, flags, fd, offset);
+    long result = nt_syscall(SYS_mmap, address, bytes, protection, flags, fd, offset);
     return result == -1 ? NULL : (void *)result;
 }
 
 static bool keep_from_children(void *address, size_t bytes)
 {
-    return syscall(SYS_madvise, address, bytes, MADV_DONTFORK) == 0;
+    return nt_syscall(SYS_madvise, address, bytes, MADV_DONTFORK) == 0;
 }
 
 /* The kernel fills the address space from the top, so it is long before it comes this far down.
@@ -59,8 +59,8 @@ void *nt_pages_new(size_t bytes)
 {
     void *address = map(NULL, bytes, PROT_NONE, ANONYMOUS, -1, 0);
     if (address) {
-        syscall(SYS_munlock, address, bytes);
-        syscall(SYS_madvise, address, bytes, MADV_NOHUGEPAGE);
+        nt_syscall(SYS_munlock, address, bytes);
+        nt_syscall(SYS_madvise, address, bytes, MADV_NOHUGEPAGE);
     }
     return address;
 }
@@ -69,13 +69,13 @@ void nt_pages_free(void *address, size_t bytes)
 {
     int saved_errno = errno;
     if (bytes > 0)
-        syscall(SYS_munmap, address, bytes);
+        nt_syscall(SYS_munmap, address, bytes);
     errno = saved_errno;
 }
 
 bool nt_pages_protect(void *address, size_t bytes, int protection)
 {
-    return syscall(SYS_mprotect, address, bytes, protection) == 0;
+    return nt_syscall(SYS_mprotect, address, bytes, protection) == 0;
 }
 
 /* Once the pages are replaced, there is no going back, so a failure of the advice cannot be one of
@@ -100,7 +100,7 @@ bool nt_pages_map_file(void *address, size_t bytes, int protection, int fd, uint
 bool nt_pages_map_shared(void *address, size_t bytes, int protection, const void *of)
 {
     /* To "move" no bytes of a shared mapping maps its pages a second time. */
-    if (syscall(SYS_mremap, of, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, address) == -1)
+    if (nt_syscall(SYS_mremap, of, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, address) == -1)
         return false;
     keep_from_children(address, bytes);
     return nt_pages_protect(address, bytes, protection);
@@ -109,7 +109,7 @@ bool nt_pages_map_shared(void *address, size_t bytes, int protection, const void
 static bool is_resident(char *page)
 {
     unsigned char flags = 0;
-    return syscall(SYS_mincore, page, 1, &flags) == 0 && flags & 1;
+    return nt_syscall(SYS_mincore, page, 1, &flags) == 0 && flags & 1;
 }
 
 void nt_pages_populate(void *address, size_t bytes)
@@ -122,7 +122,7 @@ void nt_pages_populate(void *address, size_t bytes)
     /* One fault maps a whole folio, and asking for every page would take longer than the scan. The
      * reader is already busy with the first few. */
     for (size_t at = 2 * FOLIO_BYTES; at < bytes; at += FOLIO_BYTES) {
-        if (syscall(SYS_madvise, start + at, nt_page_bytes(), POPULATE_READ) < 0)
+        if (nt_syscall(SYS_madvise, start + at, nt_page_bytes(), POPULATE_READ) < 0)
             return;
     }
 }
@@ -140,5 +140,5 @@ bool nt_pages_retake(void *address, size_t bytes)
 bool nt_pages_move(void *from, void *to, size_t bytes, bool keep_range)
 {
     int flags = MREMAP_MAYMOVE | MREMAP_FIXED | (keep_range ? MREMAP_DONTUNMAP : 0);
-    return syscall(SYS_mremap, from, bytes, bytes, flags, to) != -1;
+    return nt_syscall(SYS_mremap, from, bytes, bytes, flags, to) != -1;
 }

@@ -65,6 +65,7 @@ void preload_find_all_next(void);
 /* For `nt run --summary`. The second is for a forked child. */
 void preload_summary_start(void);
 void preload_summary_start_afresh(void);
+void preload_summary_note_url(void);
 
 /* On the main thread. */
 void preload_threads_start(void);

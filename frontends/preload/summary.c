@@ -9,6 +9,12 @@
 
 static const char *path;
 static _Atomic pid_t reporter; /* a child of vfork shares our memory, but has nothing to report */
+static atomic_bool has_met_url;
+
+void preload_summary_note_url(void)
+{
+    has_met_url = true;
+}
 
 static uint64_t statistic(const char *name)
 {
@@ -28,7 +34,8 @@ __attribute__((destructor)) static void report(void)
     pid_t self = path ? getpid() : -1;
     if (!atomic_compare_exchange_strong(&reporter, &self, 0))
         return;
-    preload_summary summary = {.peak_bytes = statistic("alloc.bytes.peak")};
+    preload_summary summary = {.peak_bytes = statistic("alloc.bytes.peak"),
+                               .has_met_url = has_met_url};
 #define READ(field, name) summary.field = statistic(name);
     PRELOAD_SUMMARY_COUNTERS(READ)
 #undef READ

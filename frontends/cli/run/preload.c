@@ -11,6 +11,7 @@
 #include "frontends/cli/run/run.h"
 
 #define PRELOAD_NAME "libnettensors_preload.so"
+#define NO_HEAP_NAME "libnettensors_preload_noheap.so"
 #define SEPARATORS " :"
 
 /* LD_PRELOAD has no quoting, and the loader expands $LIB and its kin. */
@@ -85,13 +86,13 @@ static char *name_plainly(const char *directory)
 }
 
 /* Ours, and then the others; less any copy of ours, from an `nt run` further out. For free(). */
-static char *list_with(const char *directory, const char *others)
+static char *list_with(const char *directory, const char *file, const char *others)
 {
-    char *list = cli_run_format("%s/" PRELOAD_NAME, directory);
+    char *list = cli_run_format("%s/%s", directory, file);
     char *words = cli_require(strdup(others ? others : ""));
     char *rest = words;
     for (const char *word; (word = strtok_r(rest, SEPARATORS, &rest));) {
-        if (!strcmp(basename(word), PRELOAD_NAME))
+        if (!strcmp(basename(word), PRELOAD_NAME) || !strcmp(basename(word), NO_HEAP_NAME))
             continue;
         char *longer = cli_run_format("%s:%s", list, word);
         free(list);
@@ -101,9 +102,9 @@ static char *list_with(const char *directory, const char *others)
     return list;
 }
 
-static bool has_preload(const char *directory)
+static bool has_preload(const char *directory, const char *file)
 {
-    char *path = cli_run_format("%s/" PRELOAD_NAME, directory);
+    char *path = cli_run_format("%s/%s", directory, file);
     bool is_there = access(path, R_OK) == 0;
     if (!is_there)
         (void)cli_fail("cannot find the preload: %s: %s", path, strerror(errno));
@@ -111,18 +112,19 @@ static bool has_preload(const char *directory)
     return is_there;
 }
 
-bool cli_run_set_preload(void)
+bool cli_run_set_preload(bool with_heap)
 {
+    const char *file = with_heap ? PRELOAD_NAME : NO_HEAP_NAME;
     char *directory = find_directory();
     if (!directory) {
         (void)cli_fail("cannot find the directory that libnettensors.so was loaded from");
         return false;
     }
-    char *name = has_preload(directory) ? name_plainly(directory) : NULL;
+    char *name = has_preload(directory, file) ? name_plainly(directory) : NULL;
     free(directory);
     if (!name)
         return false;
-    char *list = list_with(name, getenv("LD_PRELOAD"));
+    char *list = list_with(name, file, getenv("LD_PRELOAD"));
     (void)cli_require(setenv("LD_PRELOAD", list, true) == 0 ? list : NULL);
     free(list);
     free(name);

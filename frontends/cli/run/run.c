@@ -15,7 +15,8 @@
 
 enum {
     SUMMARY,
-    RECORD
+    RECORD,
+    NO_HEAP
 };
 
 enum {
@@ -63,7 +64,7 @@ static bool start_recording(const char *path)
 static int run(const cli_call *call)
 {
     const char *recording = call->options[RECORD];
-    if (!cli_run_set_preload() || (recording && !start_recording(recording)))
+    if (!cli_run_set_preload(!call->options[NO_HEAP]) || (recording && !start_recording(recording)))
         return CLI_FAILED;
     (void)setenv("NT_LIVE", "1", false);
     cli_run_check_reach(call->arguments[0]);
@@ -85,6 +86,7 @@ const cli_command cli_run = {
                 "  nt link hf://openai-community/gpt2 gpt2\n"
                 "  nt run --summary -- python generate.py gpt2\n",
     .options = {[SUMMARY] = {"summary", NULL, "say at the end what was fetched and allocated"},
-                [RECORD] = {"record", "FILE", "record the run, for 'nt report FILE'"}},
+                [RECORD] = {"record", "FILE", "record the run, for 'nt report FILE'"},
+                [NO_HEAP] = {"no-heap", NULL, "give the URLs, and leave malloc alone"}},
     .run = run,
 };

@@ -6,7 +6,7 @@
 
 /* Puts the preload that belongs to this `nt` first in LD_PRELOAD. False once it has said why not.
  */
-bool cli_run_set_preload(void);
+bool cli_run_set_preload(bool with_heap);
 
 /* Warns if the program that execvp would run for `name` is out of a preload's reach. */
 void cli_run_check_reach(const char *name);

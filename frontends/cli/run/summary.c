@@ -90,8 +90,19 @@ static size_t add_up(FILE *records, preload_summary *total)
         PRELOAD_SUMMARY_COUNTERS(ADD)
 #undef ADD
         total->peak_bytes = nt_max(total->peak_bytes, one.peak_bytes);
+        total->has_met_url |= one.has_met_url;
     }
     return count;
+}
+
+/* Loaders that are given a model's name download all of it themselves, where we see no file. */
+static void explain_if_unused(const preload_summary *all)
+{
+    if (all->has_met_url || all->requests + all->cache_hits + all->cache_misses > 0)
+        return;
+    fputs("nt: the program opened no URL. If it downloads its model itself, make a directory of\n"
+          "    symlinks with 'nt link hf://OWNER/NAME DIR', and give it DIR as the model's name\n",
+          stderr);
 }
 
 static void print_summary(FILE *records, int status)
@@ -113,6 +124,8 @@ static void print_summary(FILE *records, int status)
     fprintf(stderr,
             "  allocations   %" PRIu64 " large, %" PRIu64 " of them reused; at most %s at once\n",
             all.chunk_hits + all.chunk_misses, all.chunk_hits, NT_SIZE(all.peak_bytes));
+    if (WIFEXITED(status)) /* or the process that opened one may not be counted */
+        explain_if_unused(&all);
 }
 
 int cli_run_with_summary(char *const *arguments)

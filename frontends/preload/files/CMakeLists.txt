@@ -1,1 +1,1 @@
-nt_add_sources(nettensors_preload *.c)
+nt_add_sources(nt_preload_shared *.c)

@@ -1,5 +1,5 @@
-/* The calls that copy from one descriptor to another within the kernel. From a remote file, we
- * write straight from the cache's pages. */
+#include "frontends/preload/files/copy.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -50,18 +50,16 @@ static bool is_of_type(int fd, mode_t type)
     return NEXT(fstat)(fd, &about) == 0 && (about.st_mode & S_IFMT) == type;
 }
 
-PRELOAD_API ssize_t sendfile(int to, int from, off_t *offset, size_t length)
+ssize_t preload_after_sendfile(ssize_t result, int to, int from, off_t *offset, size_t length)
 {
-    ssize_t result = NEXT(sendfile)(to, from, offset, length);
     if (!preload_failed_on_remote(result, from))
         return result;
     return copy(from, offset, (destination){to, NULL}, length);
 }
 
-PRELOAD_API ssize_t splice(int from, off64_t *offset, int to, off64_t *to_offset, size_t length,
-                           unsigned flags)
+ssize_t preload_after_splice(ssize_t result, int from, off_t *offset, int to,
+                             const off_t *to_offset, size_t length, unsigned flags)
 {
-    ssize_t result = NEXT(splice)(from, offset, to, to_offset, length, flags);
     if (!preload_failed_on_remote(result, from) || to_offset || !is_of_type(to, S_IFIFO))
         return result;
     if ((flags & SPLICE_F_NONBLOCK) && poll(&(struct pollfd){to, POLLOUT, 0}, 1, 0) == 0)
@@ -69,15 +67,34 @@ PRELOAD_API ssize_t splice(int from, off64_t *offset, int to, off64_t *to_offset
     return copy(from, offset, (destination){to, NULL}, length);
 }
 
-PRELOAD_API ssize_t copy_file_range(int from, off64_t *offset, int to, off64_t *to_offset,
-                                    size_t length, unsigned flags)
+ssize_t preload_after_copy_file_range(ssize_t result, int from, off_t *offset, int to,
+                                      off_t *to_offset, size_t length, unsigned flags)
 {
-    ssize_t result = NEXT(copy_file_range)(from, offset, to, to_offset, length, flags);
     if (!preload_failed_on_remote(result, from) || flags || !is_of_type(to, S_IFREG))
         return result;
     if (NEXT(fcntl)(to, F_GETFL) & O_APPEND)
         return preload_refuse(EBADF);
     return copy(from, offset, (destination){to, to_offset}, length);
+}
+
+PRELOAD_API ssize_t sendfile(int to, int from, off_t *offset, size_t length)
+{
+    ssize_t result = NEXT(sendfile)(to, from, offset, length);
+    return preload_after_sendfile(result, to, from, offset, length);
+}
+
+PRELOAD_API ssize_t splice(int from, off64_t *offset, int to, off64_t *to_offset, size_t length,
+                           unsigned flags)
+{
+    ssize_t result = NEXT(splice)(from, offset, to, to_offset, length, flags);
+    return preload_after_splice(result, from, offset, to, to_offset, length, flags);
+}
+
+PRELOAD_API ssize_t copy_file_range(int from, off64_t *offset, int to, off64_t *to_offset,
+                                    size_t length, unsigned flags)
+{
+    ssize_t result = NEXT(copy_file_range)(from, offset, to, to_offset, length, flags);
+    return preload_after_copy_file_range(result, from, offset, to, to_offset, length, flags);
 }
 
 PRELOAD_ALIAS(sendfile64, sendfile);

@@ -11,6 +11,10 @@
 #define PRELOAD_ALIAS(other, name)                                                                 \
     PRELOAD_API extern __typeof__(other)(other) __attribute__((alias(#name)))
 
+/* A second name that no other library can take over, for a function that has no NEXT. */
+#define PRELOAD_OWN_ALIAS(other, name)                                                             \
+    extern __typeof__(other)(other) __THROW __attribute__((alias(#name), visibility("hidden")))
+
 /* What a thread was before it stepped in. */
 typedef struct preload_step {
     int cancel_state;

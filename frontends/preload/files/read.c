@@ -39,8 +39,8 @@ static ssize_t scatter(const char *bytes, size_t length, size_t place, void *con
     return (ssize_t)length;
 }
 
-static ssize_t readv_instead(ssize_t result, int fd, const struct iovec *parts, int count,
-                             off_t *offset)
+ssize_t preload_readv_instead(ssize_t result, int fd, const struct iovec *parts, int count,
+                              off_t *offset)
 {
     if (!preload_failed_on_remote(result, fd))
         return result;
@@ -59,8 +59,9 @@ static ssize_t readv_instead(ssize_t result, int fd, const struct iovec *parts, 
 
 ssize_t preload_read_instead(ssize_t result, int fd, void *into, size_t length, off_t *offset)
 {
-    return result >= 0 ? result
-                       : readv_instead(result, fd, &(struct iovec){into, length}, 1, offset);
+    return result >= 0
+               ? result
+               : preload_readv_instead(result, fd, &(struct iovec){into, length}, 1, offset);
 }
 
 PRELOAD_API ssize_t read(int fd, void *into, size_t length)
@@ -105,7 +106,7 @@ PRELOAD_API ssize_t readv(int fd, const struct iovec *parts, int count)
 {
     if (!preload_make_all_writable(parts, (size_t)count))
         return -1;
-    return readv_instead(NEXT(readv)(fd, parts, count), fd, parts, count, NULL);
+    return preload_readv_instead(NEXT(readv)(fd, parts, count), fd, parts, count, NULL);
 }
 
 PRELOAD_API ssize_t preadv(int fd, const struct iovec *parts, int count, off_t offset)
@@ -113,7 +114,7 @@ PRELOAD_API ssize_t preadv(int fd, const struct iovec *parts, int count, off_t o
     if (!preload_make_all_writable(parts, (size_t)count))
         return -1;
     ssize_t result = NEXT(preadv)(fd, parts, count, offset);
-    return readv_instead(result, fd, parts, count, &offset);
+    return preload_readv_instead(result, fd, parts, count, &offset);
 }
 
 PRELOAD_API ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
@@ -121,7 +122,7 @@ PRELOAD_API ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t 
     if (!preload_make_all_writable(parts, (size_t)count))
         return -1;
     ssize_t result = NEXT(preadv2)(fd, parts, count, offset, flags);
-    return readv_instead(result, fd, parts, count, offset == -1 ? NULL : &offset);
+    return preload_readv_instead(result, fd, parts, count, offset == -1 ? NULL : &offset);
 }
 
 PRELOAD_ALIAS(pread64, pread);

@@ -77,7 +77,7 @@ static bool stat_instead(int *result, mode_t mode, int directory, const char *pa
     return true;
 }
 
-static int after_stat(int result, int directory, const char *path, struct stat *about, int flags)
+int preload_after_stat(int result, int directory, const char *path, struct stat *about, int flags)
 {
     stat_instead(&result, result == 0 ? about->st_mode : 0, directory, path, flags, about);
     return result;
@@ -85,22 +85,23 @@ static int after_stat(int result, int directory, const char *path, struct stat *
 
 PRELOAD_API int stat(const char *path, struct stat *about)
 {
-    return after_stat(NEXT(stat)(path, about), AT_FDCWD, path, about, 0);
+    return preload_after_stat(NEXT(stat)(path, about), AT_FDCWD, path, about, 0);
 }
 
 PRELOAD_API int lstat(const char *path, struct stat *about)
 {
-    return after_stat(NEXT(lstat)(path, about), AT_FDCWD, path, about, AT_SYMLINK_NOFOLLOW);
+    return preload_after_stat(NEXT(lstat)(path, about), AT_FDCWD, path, about, AT_SYMLINK_NOFOLLOW);
 }
 
 PRELOAD_API int fstat(int fd, struct stat *about)
 {
-    return after_stat(NEXT(fstat)(fd, about), fd, "", about, 0);
+    return preload_after_stat(NEXT(fstat)(fd, about), fd, "", about, 0);
 }
 
 PRELOAD_API int fstatat(int directory, const char *path, struct stat *about, int flags)
 {
-    return after_stat(NEXT(fstatat)(directory, path, about, flags), directory, path, about, flags);
+    return preload_after_stat(NEXT(fstatat)(directory, path, about, flags), directory, path, about,
+                              flags);
 }
 
 /* 64-bit Linux has only ever had one `version` of struct stat. */
@@ -109,7 +110,8 @@ PRELOAD_API int __fxstatat(int version, int directory, const char *path, struct 
                            int flags)
 {
     (void)version;
-    return after_stat(NEXT(fstatat)(directory, path, about, flags), directory, path, about, flags);
+    return preload_after_stat(NEXT(fstatat)(directory, path, about, flags), directory, path, about,
+                              flags);
 }
 
 PRELOAD_API int __xstat(int version, const char *path, struct stat *about)
@@ -125,7 +127,7 @@ PRELOAD_API int __lxstat(int version, const char *path, struct stat *about)
 PRELOAD_API int __fxstat(int version, int fd, struct stat *about)
 {
     (void)version;
-    return after_stat(NEXT(fstat)(fd, about), fd, "", about, 0);
+    return preload_after_stat(NEXT(fstat)(fd, about), fd, "", about, 0);
 }
 
 static struct statx_timestamp timestamp_of(struct timespec time)
@@ -133,10 +135,8 @@ static struct statx_timestamp timestamp_of(struct timespec time)
     return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec};
 }
 
-PRELOAD_API int statx(int directory, const char *path, int flags, unsigned mask,
-                      struct statx *about)
+int preload_after_statx(int result, int directory, const char *path, struct statx *about, int flags)
 {
-    int result = NEXT(statx)(directory, path, flags, mask, about);
     struct stat ours;
     if (!stat_instead(&result, result == 0 ? about->stx_mode : 0, directory, path, flags, &ours) ||
         result < 0)
@@ -158,6 +158,13 @@ PRELOAD_API int statx(int directory, const char *path, int flags, unsigned mask,
     return 0;
 }
 
+PRELOAD_API int statx(int directory, const char *path, int flags, unsigned mask,
+                      struct statx *about)
+{
+    int result = NEXT(statx)(directory, path, flags, mask, about);
+    return preload_after_statx(result, directory, path, about, flags);
+}
+
 bool preload_missed_file(long result, int directory, const char *path, bool follows)
 {
     struct stat about;
@@ -165,7 +172,7 @@ bool preload_missed_file(long result, int directory, const char *path, bool foll
            stat_url(directory, path, &about) == 0;
 }
 
-static int after_access(int result, int directory, const char *path, int mode, int flags)
+int preload_after_access(int result, int directory, const char *path, int mode, int flags)
 {
     if (!preload_missed_file(result, directory, path, !(flags & AT_SYMLINK_NOFOLLOW)))
         return result;
@@ -176,18 +183,18 @@ static int after_access(int result, int directory, const char *path, int mode, i
 
 PRELOAD_API int access(const char *path, int mode)
 {
-    return after_access(NEXT(access)(path, mode), AT_FDCWD, path, mode, 0);
+    return preload_after_access(NEXT(access)(path, mode), AT_FDCWD, path, mode, 0);
 }
 
 PRELOAD_API int euidaccess(const char *path, int mode)
 {
-    return after_access(NEXT(euidaccess)(path, mode), AT_FDCWD, path, mode, 0);
+    return preload_after_access(NEXT(euidaccess)(path, mode), AT_FDCWD, path, mode, 0);
 }
 
 PRELOAD_API int faccessat(int directory, const char *path, int mode, int flags)
 {
-    return after_access(NEXT(faccessat)(directory, path, mode, flags), directory, path, mode,
-                        flags);
+    return preload_after_access(NEXT(faccessat)(directory, path, mode, flags), directory, path,
+                                mode, flags);
 }
 
 /* A remote file has no extended attributes. ls -L and shutil.copy2 ask. */

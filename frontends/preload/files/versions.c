@@ -250,6 +250,7 @@ preload_record *preload_version_at(int directory, const char *path)
     preload_name name;
     if (!preload_name_find(directory, path, &name))
         return NULL;
+    preload_summary_note_url();
     if (!preload_can_serve()) {
         ntx_log(NT_LOG_ALWAYS, "cannot open a remote file: %s", nt_last_error());
         errno = EIO;

@@ -2,42 +2,67 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/syscall.h>
 
+#include "common/syscall.h"
 #include "frontends/preload/preload.h"
+
+enum {
+    START_BYTES = 10 << 20, /* 8 MiB of metadata and first extents, and 2 to align them */
+    STATUS_CANNOT_LOAD = 127
+};
 
 /* What lies below the program break is internal_heap.c's. Sweeping each thread's cache a quarter as
  * often as usual wins back some of the time that our own tests take. */
 const char *jemalloc_malloc_conf = "dss:disabled,tcache_gc_incr_bytes:262144";
 
+/* jemalloc does not survive a failure while it starts, so this ends the process as the loader does
+ * when a library does not fit. There is no heap yet to format a message with. */
+static void check_room_to_start(void)
+{
+    static const char message[] =
+        "nettensors: ulimit -v or -d leaves less than the 10 MiB that the preload's heap needs to "
+        "start (raise the limit, or use 'nt run --no-heap')\n";
+    static atomic_bool is_checked;
+    if (is_checked || atomic_exchange(&is_checked, true))
+        return;
+    long trial = nt_syscall(SYS_mmap, NULL, START_BYTES, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (trial == -1) {
+        nt_syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1);
+        nt_syscall(SYS_exit_group, STATUS_CANNOT_LOAD);
+    }
+    nt_syscall(SYS_munmap, trial, START_BYTES);
+}
+
 void *jemalloc_calls_mmap(void *address, size_t length, int protection, int flags, int fd,
                           off_t offset)
 {
-    return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+    check_room_to_start();
+    return (void *)nt_syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 }
 
 int jemalloc_calls_munmap(void *address, size_t length)
 {
-    return (int)syscall(SYS_munmap, address, length);
+    return (int)nt_syscall(SYS_munmap, address, length);
 }
 
 int jemalloc_calls_mprotect(void *address, size_t length, int protection)
 {
-    return (int)syscall(SYS_mprotect, address, length, protection);
+    return (int)nt_syscall(SYS_mprotect, address, length, protection);
 }
 
 /* It fails on locked pages, and free must keep errno. */
 int jemalloc_calls_madvise(void *address, size_t length, int advice)
 {
     int saved_errno = errno;
-    int result = (int)syscall(SYS_madvise, address, length, advice);
+    int result = (int)nt_syscall(SYS_madvise, address, length, advice);
     errno = saved_errno;
     return result;
 }
 
 ssize_t jemalloc_calls_readlink(const char *path, char *into, size_t size)
 {
-    return syscall(SYS_readlinkat, AT_FDCWD, path, into, size);
+    return nt_syscall(SYS_readlinkat, AT_FDCWD, path, into, size);
 }
 
 int jemalloc_calls_pthread_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void))

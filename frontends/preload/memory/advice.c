@@ -4,8 +4,8 @@
  * msync and mincore need no help. */
 #include <errno.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
+#include "common/syscall.h"
 #include "frontends/preload/files/guard.h"
 #include "frontends/preload/memory/map.h"
 #include "private/preload.h"
@@ -28,7 +28,7 @@ static bool refuse(int code)
 
 static bool ask_kernel(long call, nt_span pages, int argument)
 {
-    return syscall(call, pages.first, nt_span_count(pages), argument) == 0;
+    return nt_syscall(call, pages.first, nt_span_count(pages), argument) == 0;
 }
 
 /* Makes a system call that takes a range and one more argument, with `act` in its place for the
@@ -38,7 +38,7 @@ static int call_by_parts(long call, action *act, const void *address, size_t len
 {
     nt_span rest = nt_pages_around(address, length);
     if (nt_span_is_empty(preload_first_remote(rest)))
-        return (int)syscall(call, address, length, argument);
+        return (int)nt_syscall(call, address, length, argument);
     bool has_hole = false;
     while (!nt_span_is_empty(rest)) {
         nt_span remote = preload_first_remote(rest);
@@ -58,7 +58,7 @@ static int call_by_parts(long call, action *act, const void *address, size_t len
 static int call_by_pages(long call, action *act, void *address, size_t length, int argument)
 {
     return preload_is_page_aligned(address) ? call_by_parts(call, act, address, length, argument)
-                                            : (int)syscall(call, address, length, argument);
+                                            : (int)nt_syscall(call, address, length, argument);
 }
 
 static bool protect(nt_span pages, int protection)
@@ -132,10 +132,10 @@ PRELOAD_API int mprotect(void *address, size_t length, int protection)
 PRELOAD_API int pkey_mprotect(void *address, size_t length, int protection, int key)
 {
     if (key == -1)
-        return mprotect(address, length, protection);
+        return preload_mprotect(address, length, protection);
     ntx_large_note_altered(address);
     if (!preload_has_remote(address, length))
-        return (int)syscall(SYS_pkey_mprotect, address, length, protection, key);
+        return (int)nt_syscall(SYS_pkey_mprotect, address, length, protection, key);
     errno = EINVAL; /* the next block to arrive would not have the key */
     return -1;
 }
@@ -178,14 +178,23 @@ PRELOAD_API int mlockall(int flags)
     /* The kernel would fetch every file that is open, block by block, however large. */
     if (flags & MCL_CURRENT && preload_has_remote(NULL, SIZE_MAX))
         flags |= MCL_ONFAULT;
-    return (int)syscall(SYS_mlockall, flags);
+    return (int)nt_syscall(SYS_mlockall, flags);
 }
 
 PRELOAD_API int munlockall(void)
 {
     if (preload_has_remote(NULL, SIZE_MAX))
         (void)PRELOAD_PAGER_CALL(ntx_mman_unlock(nt_span_of(0, SIZE_MAX)));
-    return (int)syscall(SYS_munlockall);
+    return (int)nt_syscall(SYS_munlockall);
 }
+
+PRELOAD_OWN_ALIAS(preload_mprotect, mprotect);
+PRELOAD_OWN_ALIAS(preload_pkey_mprotect, pkey_mprotect);
+PRELOAD_OWN_ALIAS(preload_madvise, madvise);
+PRELOAD_OWN_ALIAS(preload_mlock, mlock);
+PRELOAD_OWN_ALIAS(preload_mlock2, mlock2);
+PRELOAD_OWN_ALIAS(preload_munlock, munlock);
+PRELOAD_OWN_ALIAS(preload_mlockall, mlockall);
+PRELOAD_OWN_ALIAS(preload_munlockall, munlockall);
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
+#include "common/syscall.h"
 #include "frontends/preload/files/files.h"
 #include "frontends/preload/files/guard.h"
 #include "private/preload.h"
@@ -22,14 +22,14 @@
 
 static void *kernel_map(const preload_map_request *request, int fd)
 {
-    return (void *)syscall(SYS_mmap, request->address, request->length, request->protection,
-                           request->flags, fd, request->offset);
+    return (void *)nt_syscall(SYS_mmap, request->address, request->length, request->protection,
+                              request->flags, fd, request->offset);
 }
 
 static void kernel_unmap(void *address, size_t length)
 {
     int saved_errno = errno;
-    syscall(SYS_munmap, address, length);
+    nt_syscall(SYS_munmap, address, length);
     errno = saved_errno;
 }
 
@@ -63,7 +63,7 @@ static void *map_and_close(const preload_map_request *request, int fd)
         return MAP_FAILED;
     void *address = kernel_map(request, fd);
     int saved_errno = errno;
-    syscall(SYS_close, fd);
+    nt_syscall(SYS_close, fd);
     errno = saved_errno;
     return address;
 }
@@ -72,7 +72,7 @@ static void *map_empty_file(const preload_map_request *request)
 {
     int fd = memfd_create("nettensors", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd >= 0) /* so that a shared mapping of it can never be made writable */
-        syscall(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
+        nt_syscall(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     return map_and_close(request, fd);
 }
 
@@ -114,8 +114,8 @@ static void *map_file(const preload_file *file, const preload_map_request *reque
 {
     /* It has reached the Hub cache since its descriptor was opened. */
     if (file->path)
-        return map_and_close(request,
-                             (int)syscall(SYS_openat, AT_FDCWD, file->path, O_RDONLY | O_CLOEXEC));
+        return map_and_close(
+            request, (int)nt_syscall(SYS_openat, AT_FDCWD, file->path, O_RDONLY | O_CLOEXEC));
 
     void *address = preload_map_duplicate(file->address, file->size, request);
     if (address != MAP_FAILED && is_for_torch(file, request)) {
@@ -196,7 +196,10 @@ PRELOAD_API int munmap(void *address, size_t length)
     bool is_valid = preload_is_page_aligned(address) && length < ADDRESS_SPACE_BYTES;
     if (is_valid && !preload_make_way(address, length))
         return -1;
-    return (int)syscall(SYS_munmap, address, length);
+    return (int)nt_syscall(SYS_munmap, address, length);
 }
+
+PRELOAD_OWN_ALIAS(preload_mmap, mmap);
+PRELOAD_OWN_ALIAS(preload_munmap, munmap);
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -3,8 +3,9 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
+#include "common/syscall.h"
+#include "frontends/preload/files/guard.h"
 #include "frontends/preload/memory/map.h"
 
 typedef struct remapping {
@@ -152,5 +153,7 @@ PRELOAD_API void *mremap(void *from, size_t old_length, size_t new_length, int f
         if (is_valid(&r) && !preload_make_way(to, new_length))
             return MAP_FAILED;
     }
-    return (void *)syscall(SYS_mremap, from, old_length, new_length, flags, to);
+    return (void *)nt_syscall(SYS_mremap, from, old_length, new_length, flags, to);
 }
+
+PRELOAD_OWN_ALIAS(preload_mremap, mremap);

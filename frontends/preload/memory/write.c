@@ -1,4 +1,5 @@
-/* write, fwrite and their kin, for buffers that lie in remote memory. */
+#include "frontends/preload/memory/write.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,12 +13,11 @@
 #undef fwrite_unlocked
 
 enum {
-    AT_POSITION = -1,
     SMALL_BYTES = 2048 /* to copy this much costs less than to borrow it */
 };
 
 /* A remote file is open only to read, which the socket that stands for it does not know. */
-static ssize_t checked(int fd, ssize_t result)
+ssize_t preload_after_write(int fd, ssize_t result)
 {
     if (result < 0 && (errno == ENOTCONN || errno == ESPIPE) && !preload_is_inside() &&
         preload_is_remote(fd))
@@ -27,6 +27,7 @@ static ssize_t checked(int fd, ssize_t result)
 
 typedef struct file_output {
     preload_output output;
+    __typeof__(pwritev2) *put;
     off_t offset;
     int flags;
 } file_output;
@@ -35,14 +36,21 @@ static ssize_t put_in_file(const preload_output *output, const struct iovec *sli
                            size_t done)
 {
     const file_output *file = NT_CONTAINER_OF(output, const file_output, output);
-    off_t offset = file->offset == AT_POSITION ? AT_POSITION : file->offset + (off_t)done;
-    return NEXT(pwritev2)(output->fd, slice, (int)count, offset, file->flags);
+    off_t offset =
+        file->offset == PRELOAD_AT_POSITION ? PRELOAD_AT_POSITION : file->offset + (off_t)done;
+    return file->put(output->fd, slice, (int)count, offset, file->flags);
+}
+
+ssize_t preload_write_remote(__typeof__(pwritev2) *put, int fd, const struct iovec *buffers,
+                             int count, off_t offset, int flags)
+{
+    file_output file = {{.put = put_in_file, .fd = fd}, put, offset, flags};
+    return preload_output_write(&file.output, buffers, (size_t)count);
 }
 
 static ssize_t write_remote(int fd, const struct iovec *buffers, int count, off_t offset, int flags)
 {
-    file_output file = {{.put = put_in_file, .fd = fd}, offset, flags};
-    return preload_output_write(&file.output, buffers, (size_t)count);
+    return preload_write_remote(NEXT(pwritev2), fd, buffers, count, offset, flags);
 }
 
 static ssize_t write_one(int fd, const void *bytes, size_t length, off_t offset)
@@ -109,37 +117,38 @@ static void fwrite_remote_locked(const void *items, size_t size, size_t *count, 
 
 PRELOAD_API ssize_t write(int fd, const void *bytes, size_t length)
 {
-    return checked(fd, preload_has_remote(bytes, length) ? write_one(fd, bytes, length, AT_POSITION)
-                                                         : NEXT(write)(fd, bytes, length));
+    return preload_after_write(fd, preload_has_remote(bytes, length)
+                                       ? write_one(fd, bytes, length, PRELOAD_AT_POSITION)
+                                       : NEXT(write)(fd, bytes, length));
 }
 
 PRELOAD_API ssize_t pwrite(int fd, const void *bytes, size_t length, off_t offset)
 {
-    return checked(fd, offset >= 0 && preload_has_remote(bytes, length)
-                           ? write_one(fd, bytes, length, offset)
-                           : NEXT(pwrite)(fd, bytes, length, offset));
+    return preload_after_write(fd, offset >= 0 && preload_has_remote(bytes, length)
+                                       ? write_one(fd, bytes, length, offset)
+                                       : NEXT(pwrite)(fd, bytes, length, offset));
 }
 
 PRELOAD_API ssize_t writev(int fd, const struct iovec *buffers, int count)
 {
-    return checked(fd, preload_any_is_remote(buffers, (size_t)count)
-                           ? write_remote(fd, buffers, count, AT_POSITION, 0)
-                           : NEXT(writev)(fd, buffers, count));
+    return preload_after_write(fd, preload_any_is_remote(buffers, (size_t)count)
+                                       ? write_remote(fd, buffers, count, PRELOAD_AT_POSITION, 0)
+                                       : NEXT(writev)(fd, buffers, count));
 }
 
 PRELOAD_API ssize_t pwritev(int fd, const struct iovec *buffers, int count, off_t offset)
 {
-    return checked(fd, offset >= 0 && preload_any_is_remote(buffers, (size_t)count)
-                           ? write_remote(fd, buffers, count, offset, 0)
-                           : NEXT(pwritev)(fd, buffers, count, offset));
+    return preload_after_write(fd, offset >= 0 && preload_any_is_remote(buffers, (size_t)count)
+                                       ? write_remote(fd, buffers, count, offset, 0)
+                                       : NEXT(pwritev)(fd, buffers, count, offset));
 }
 
 PRELOAD_API ssize_t pwritev2(int fd, const struct iovec *buffers, int count, off_t offset,
                              int flags)
 {
-    return checked(fd, preload_any_is_remote(buffers, (size_t)count)
-                           ? write_remote(fd, buffers, count, offset, flags)
-                           : NEXT(pwritev2)(fd, buffers, count, offset, flags));
+    return preload_after_write(fd, preload_any_is_remote(buffers, (size_t)count)
+                                       ? write_remote(fd, buffers, count, offset, flags)
+                                       : NEXT(pwritev2)(fd, buffers, count, offset, flags));
 }
 
 PRELOAD_ALIAS(pwrite64, pwrite);

@@ -13,6 +13,7 @@ import pytest
 from harness import BUILD, DEADLINE_S, MIB, NOBODY
 
 PRELOAD = (BUILD / "lib" / "libnettensors_preload.so").resolve()
+NO_HEAP = PRELOAD.with_name("libnettensors_preload_noheap.so")
 
 both_ways = pytest.mark.parametrize("way", [[], ["--summary"]], ids=["as itself", "as a parent"])
 
@@ -103,6 +104,8 @@ def test_other_preloads_are_kept_and_ours_is_named_once(nt):
     wanted = f"{PRELOAD}:libm.so.6:libdl.so.2"
     assert variable(nt, "LD_PRELOAD", LD_PRELOAD=others) == wanted
     assert variable(nt, "LD_PRELOAD", nt.program, "run", LD_PRELOAD=others) == wanted
+    assert variable(nt, "LD_PRELOAD", "--no-heap", nt.program, "run") == str(PRELOAD)
+    assert variable(nt, "LD_PRELOAD", nt.program, "run", "--no-heap") == str(NO_HEAP)
 
 
 def test_live_statistics_are_on_unless_the_user_says_otherwise(nt):
@@ -153,6 +156,51 @@ def test_missing_preload_is_an_error(nt, tmp_path):
     assert "cannot find the preload" in nt.fails("run", "true")
 
 
+# ---- Without the heap
+
+
+def test_no_heap_gives_urls_to_a_plug_in_host_that_no_other_heap_suits(nt, origin, site, tmp_path):
+    (site / "text").write_text("remote")
+    release = "void free(void *); void release(void *block) { free(block); }"
+    plug_in = compile_program(tmp_path / "plug_in.so", "-shared", "-fPIC", more=release)
+    code = f"""if True:
+        import ctypes, mmap, os
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        for size in 24, {8 * MIB}:
+            ctypes.CDLL("{plug_in}", os.RTLD_DEEPBIND).release(ctypes.c_void_p(malloc(size)))
+        file = open("{origin.base}/text")
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        mapping[0] = ord("R")
+        if os.fork() == 0:
+            print(file.read(), mapping[:].decode())
+        else:
+            os.wait()"""
+    assert nt("run", "--no-heap", *python(code)) == b"remote Remote\n"
+
+
+def test_no_heap_runs_under_an_auditor(nt, origin, site, tmp_path):
+    (site / "text").write_text("remote")
+    version = "unsigned la_version(unsigned version) { return version; }"
+    auditor = compile_program(tmp_path / "auditor.so", "-shared", "-fPIC", more=version)
+    assert (
+        nt("run", "--no-heap", "env", f"LD_AUDIT={auditor}", "cat", f"{origin.base}/text")
+        == b"remote"
+    )
+
+
+def test_any_address_space_limit_gives_the_file_or_says_why_not(nt, origin, site):
+    (site / "text").write_text("remote")
+    said = set()
+    for mib in [*range(6, 32), *range(32, 160, 8), 1024]:
+        script = f'ulimit -v {mib << 10}; exec cat "$0"'
+        result = nt.run("run", "sh", "-c", script, f"{origin.base}/text")
+        assert result.stdout == b"remote" or (result.returncode > 0 and result.stderr), mib
+        said.add(result.stdout or result.stderr)
+    assert b"remote" in said
+    assert any(b"ulimit -v" in each and b"--no-heap" in each for each in said)
+
+
 # ---- The summary
 
 
@@ -174,6 +222,19 @@ def test_summary_adds_up_every_process_once(nt, origin, tmp_path):
     assert re.search(rf"fetched +3(\.\d+)? MiB in {origin.count('requests')} requests", summary)
     assert re.search(r"allocations +2 large, .* at most 16(\.0)? MiB at once", summary)
     assert not any((tmp_path / "tmp").iterdir())
+
+
+def test_summary_says_how_to_link_if_the_program_met_no_url(nt, origin, site):
+    def summary(*command):
+        return nt.run("run", "--summary", *command).stderr.decode()
+
+    (site / "text").write_text("remote")
+    url = f"{origin.base}/text"
+    download = f"import urllib.request; urllib.request.urlopen('{url}').read()"
+    assert "'nt link hf://OWNER/NAME DIR'" in summary(*python(download))
+    assert "nt link" not in summary("sh", "-c", f"cat {url}; exit")
+    nt.env["NT_OFFLINE"] = "1"
+    assert "nt link" not in summary("stat", url)
 
 
 @pytest.mark.parametrize("call", ["exit", "_exit", "_Exit", "quick_exit"])

@@ -65,6 +65,21 @@ def test_a_link_acts_as_a_local_file(guest, scenario):
     guest.play(scenario, **SMALL_CACHE)
 
 
+def test_calls_through_syscall_are_served_alike(guest):
+    order = f"{BUILD / 'testbin' / 'libvia_syscall.so'}:{PRELOAD['LD_PRELOAD']}"
+    for scenario in (
+        "a_hole_belongs_to_whoever_takes_it",
+        "protections_hold_page_by_page",
+        "dontneed_brings_back_the_files_bytes",
+        "mremap_keeps_what_was_written",
+        "the_kernel_can_write_into_a_private_mapping",
+        "locks_come_and_go",
+        "write_and_pwrite_are_whole",
+        "writev_gathers_from_anywhere",
+    ):
+        guest.play(scenario, **SMALL_CACHE, LD_PRELOAD=order)
+
+
 @pytest.mark.parametrize("where", ["memory", "a snapshot"])
 def test_mappings_are_the_same_outside_the_cache(guest, origin, where):
     if where == "a snapshot":
