@@ -1,4 +1,5 @@
 /* A member of the soak that uses the library's API. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -201,8 +202,12 @@ int main(int argc, char **argv)
     crew_join(argc, argv);
     const char *device = getenv("NT_DEVICE");
     bool has_device = device && !strcmp(device, "opencl");
-    if (has_device)
+    if (has_device) {
+        /* PoCL's device memory comes from malloc. After the first large free, glibc would cut it
+         * from its arenas, each of which then keeps the most that it ever held. */
+        mallopt(M_MMAP_THRESHOLD, 128 * NT_KIB);
         rig_start();
+    }
     for (size_t i = 0; i < NT_COUNT_OF(lasting); i++)
         lasting[i] = map(crew_whole_file(i));
     crew_work(jobs, NT_COUNT_OF(jobs) - !has_device);

@@ -13,17 +13,22 @@
 #define SANITIZED false
 #endif
 
+enum {
+    LONG_ROUNDS = 512
+};
+
 /* What is held differs from round to round, with the caches. So the medians of the second and the
  * last quarter are compared, and the first is left for warming up. */
 static const struct measure {
     const char *name;
     uint64_t slack;
+    uint64_t long_slack; /* from LONG_ROUNDS on, when the medians are steady */
     bool judged;
 } measures[SOAK_MEASURES] = {
-    [SOAK_MEMORY_KIB] = {"KiB of memory", 24 * 1024, !SANITIZED},
-    [SOAK_DESCRIPTORS] = {"descriptors", 24, true},
-    [SOAK_MAPPINGS] = {"mappings", 100, !SANITIZED},
-    [SOAK_THREADS] = {"threads", 2, true},
+    [SOAK_MEMORY_KIB] = {"KiB of memory", 24 * 1024, 6 * 1024, !SANITIZED},
+    [SOAK_DESCRIPTORS] = {"descriptors", 24, 24, true},
+    [SOAK_MAPPINGS] = {"mappings", 100, 100, !SANITIZED},
+    [SOAK_THREADS] = {"threads", 2, 2, true},
 };
 
 static int compare(const void *a, const void *b)
@@ -51,7 +56,8 @@ static bool stayed_flat(const soak_member *member)
         for (size_t quarter = 0; quarter < 4; quarter++)
             printf("%8" PRIu64, median_of_quarter(member, i, quarter));
         uint64_t growth = nt_less(median_of_quarter(member, i, 3), median_of_quarter(member, i, 1));
-        bool grew = measures[i].judged && growth > measures[i].slack;
+        uint64_t slack = member->rounds < LONG_ROUNDS ? measures[i].slack : measures[i].long_slack;
+        bool grew = measures[i].judged && growth > slack;
         puts(grew ? "  IT GREW" : "");
         flat &= !grew;
     }
