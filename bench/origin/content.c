@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "bench/origin/request.h"
+#include "bench/origin/tls.h"
 #include "tests/support/pattern.h"
 
 static const char synthetic[] = "/synthetic/";
@@ -98,6 +99,11 @@ static size_t send_synthetic(const content *self, int socket, uint64_t offset, s
 
 static size_t send_file(const content *self, int socket, uint64_t offset, size_t length)
 {
+    if (tls_is_in_use() && length > 0) {
+        unsigned char buffer[CONTENT_STEP_BYTES];
+        ssize_t got = pread(self->fd, buffer, length, (off_t)offset);
+        return got > 0 ? send_bytes(socket, buffer, (size_t)got, 0) : 0;
+    }
     off_t at = (off_t)offset;
     off_t end = at + (off_t)length;
     while (at < end && sendfile(socket, self->fd, &at, (size_t)(end - at)) > 0)

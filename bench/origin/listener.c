@@ -10,6 +10,7 @@
 
 #include "bench/origin/reply.h"
 #include "bench/origin/state.h"
+#include "bench/origin/tls.h"
 #include "common/list.h"
 
 typedef struct connection {
@@ -38,8 +39,10 @@ static void detach(void *(*run)(void *), void *argument)
 static void *serve_connection(void *argument)
 {
     connection *self = argument;
-    while (request_read(&self->asked) && self->serve(&self->asked) && !self->asked.is_last)
-        continue;
+    bool is_open = tls_accept(self->asked.socket);
+    while (is_open)
+        is_open = request_read(&self->asked) && self->serve(&self->asked) && !self->asked.is_last;
+    tls_end();
     pthread_mutex_lock(&lock);
     nt_list_remove(&self->node);
     pthread_mutex_unlock(&lock);

@@ -6,6 +6,7 @@
 
 #include "bench/origin/listener.h"
 #include "bench/origin/state.h"
+#include "bench/origin/tls.h"
 
 int main(int argc, char **argv)
 {
@@ -21,10 +22,14 @@ int main(int argc, char **argv)
     }
     signal(SIGPIPE, SIG_IGN);
 
+    settings rules = state_get();
+    if (rules.certificate[0])
+        tls_start(rules.certificate);
+
     unsigned file_port = 0;
     unsigned command_port = 0;
     listener_start(&file_port, &command_port);
-    listener_set_down(state_get().down);
+    listener_set_down(rules.down);
     printf("http://127.0.0.1:%u http://127.0.0.1:%u\n", file_port, command_port);
     if (fflush(stdout) != 0)
         return 1;

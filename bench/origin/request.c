@@ -6,14 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+
+#include "bench/origin/tls.h"
 
 static bool read_head(request *self)
 {
     size_t used = 0;
     char *end = NULL;
     while (!end) {
-        ssize_t got = recv(self->socket, self->head + used, sizeof self->head - 1 - used, 0);
+        ssize_t got = tls_receive(self->socket, self->head + used, sizeof self->head - 1 - used);
         if (got <= 0)
             return false;
         used += (size_t)got;
@@ -79,7 +80,7 @@ size_t send_bytes(int socket, const void *bytes, size_t length, int flags)
 {
     size_t sent = 0;
     while (sent < length) {
-        ssize_t put = send(socket, (const char *)bytes + sent, length - sent, flags);
+        ssize_t put = tls_send(socket, (const char *)bytes + sent, length - sent, flags);
         if (put <= 0)
             break;
         sent += (size_t)put;

@@ -40,7 +40,7 @@ static const struct field {
     NUMBER(ranges), NUMBER(head), NUMBER(chunked), CHOICE(validator, validators), NUMBER(version),
     NUMBER(hold), NUMBER(down), NUMBER(oldest_key),
     CHOICE(fault, faults), NUMBER(skip), NUMBER(every), NUMBER(times), NUMBER(status),
-    TEXT(retry_after), TEXT(root), TEXT(redirect), TEXT(signature), TEXT(header),
+    TEXT(retry_after), TEXT(root), TEXT(redirect), TEXT(signature), TEXT(header), TEXT(certificate),
     /* clang-format on */
 };
 

@@ -46,6 +46,7 @@ typedef struct settings {
     char redirect[SETTING_BYTES];
     char signature[SETTING_BYTES];
     char header[SETTING_BYTES];
+    char certificate[SETTING_BYTES];
 } settings;
 
 typedef struct counters {

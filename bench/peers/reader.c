@@ -2,6 +2,7 @@
  * that it reads, and prints the seconds from before it opened the file. */
 #include <err.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,8 @@
 
 static const char usage[] =
     "usage: bench_reader HOW FROM SIZE SEED [ROW_OFFSET...]\n"
-    "HOW is pointer, prefetch or batch for a URL, and mmap or read for a path.";
+    "HOW is pointer, prefetch or batch for a URL, and mmap or read for a path.\n"
+    "BENCH_THREADS names a file for each thread's name and CPU nanoseconds.";
 
 enum {
     ROW_BYTES = 4096,
@@ -139,6 +141,34 @@ static double seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+static bool read_word(const char *directory, const char *name, char word[32])
+{
+    char path[256];
+    snprintf(path, sizeof path, "%s/%s", directory, name);
+    FILE *file = fopen(path, "re");
+    bool found = file && fscanf(file, "%31s", word) == 1;
+    if (file)
+        fclose(file);
+    return found;
+}
+
+static void write_threads(const char *path)
+{
+    glob_t tasks;
+    FILE *out = fopen(path, "we");
+    if (!out || glob("/proc/self/task/*", 0, NULL, &tasks) != 0)
+        err(1, "cannot list the threads in %s", path);
+    for (size_t i = 0; i < tasks.gl_pathc; i++) {
+        char name[32];
+        char ns[32];
+        if (read_word(tasks.gl_pathv[i], "comm", name) &&
+            read_word(tasks.gl_pathv[i], "schedstat", ns))
+            fprintf(out, "%s %s\n", name, ns);
+    }
+    globfree(&tasks);
+    fclose(out);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -156,6 +186,9 @@ int main(int argc, char **argv)
         double began = seconds();
         ways[i].run(&(task){argv[2], number(argv[3]), number(argv[4]), argv + 5, (size_t)argc - 5});
         printf("%.6f\n", seconds() - began);
+        const char *threads = getenv("BENCH_THREADS");
+        if (threads)
+            write_threads(threads);
         return 0;
     }
     errx(2, "%s", usage);
