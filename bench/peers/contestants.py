@@ -40,10 +40,11 @@ def _reader(rig: Rig, task: Task, how: str, source: str | Path) -> Command:
     return [rig.programs / "bench_reader", how, source, *map(str, (task.size, SEED, *task.rows))]
 
 
-def _ours(how: str) -> Callable[[Rig, Task, Cost], None]:
+def _ours(how: str, **variables: str) -> Callable[[Rig, Task, Cost], None]:
     def run(rig: Rig, task: Task, cost: Cost) -> None:
+        command = _reader(rig, task, how, rig.url(task))
         with rig.counting(cost):
-            rig.run(cost, _reader(rig, task, how, rig.url(task)))
+            rig.run(cost, command, None, **variables)
 
     return run
 
@@ -63,6 +64,7 @@ def _curl(rig: Rig, task: Task, cost: Cost) -> None:
 def _aria2(rig: Rig, task: Task, cost: Cost) -> None:
     command = [_program("aria2c"), "--quiet", "--no-conf", "--file-allocation=falloc"]
     command += ["--max-connection-per-server=16", "--split=16", "--min-split-size=1M"]
+    command += [f"--ca-certificate={rig.bundle}"]
     _download(rig, task, cost, [*command, f"--dir={rig.home}", "--out=file", rig.url(task)])
 
 
@@ -107,14 +109,21 @@ def _read_mount(rig: Rig, task: Task, cost: Cost, options: list[str]) -> None:
         rig.run(cost, _reader(rig, task, "read", rig.home / "mount/file"), daemon)
 
 
+def _scanning(task: Task) -> list[str]:
+    return ["--vfs-read-chunk-size=4M", f"--vfs-read-chunk-streams={_streams(task)}"]
+
+
 def _rclone(rig: Rig, task: Task, cost: Cost) -> None:
-    scanning = ["--vfs-read-chunk-size=4M", f"--vfs-read-chunk-streams={_streams(task)}"]
     seeking = ["--vfs-read-chunk-size=64K", "--buffer-size=0"]
-    _read_mount(rig, task, cost, seeking if task.rows else scanning)
+    _read_mount(rig, task, cost, seeking if task.rows else _scanning(task))
 
 
 def _rclone_cached(rig: Rig, task: Task, cost: Cost) -> None:
     _read_mount(rig, task, cost, ["--vfs-cache-mode=full"])
+
+
+def _rclone_keeping(rig: Rig, task: Task, cost: Cost) -> None:
+    _read_mount(rig, task, cost, ["--vfs-cache-mode=full", *_scanning(task)])
 
 
 def _client(rig: Rig, task: Task, cost: Cost, peer: str, url: str, **variables: str) -> None:
@@ -145,17 +154,25 @@ def _streamer(rig: Rig, task: Task, cost: Cost) -> None:
     """The origin is its S3 server, so that it has the same link as the others."""
     _require_module("runai_model_streamer")
     variables = {
-        "AWS_ENDPOINT_URL": rig.base,
+        "AWS_ENDPOINT_URL": rig.site(task),
         "AWS_ACCESS_KEY_ID": "bench",
         "AWS_SECRET_ACCESS_KEY": "bench",
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
     }
-    _client(rig, task, cost, "streamer", "s3:/" + rig.url(task).removeprefix(rig.base), **variables)
+    _client(
+        rig,
+        task,
+        cost,
+        "streamer",
+        "s3:/" + rig.url(task).removeprefix(rig.site(task)),
+        **variables,
+    )
 
 
 OURS = Contestant("nettensors", _ours("pointer"))
+OURS_THREADS = Contestant("nettensors, 8 threads", _ours("pointer", NT_NET_THREADS="8"))
 OURS_PREFETCH = Contestant("nettensors, `nt_prefetch`", _ours("prefetch"))
 OURS_BATCH = Contestant("nettensors, `nt_read_ranges`", _ours("batch"))
 LOCAL = Contestant("a local `mmap`", _local)
@@ -163,6 +180,7 @@ CURL = Contestant("curl", _curl, connections=1)
 ARIA2 = Contestant("aria2c", _aria2, connections=16)
 RCLONE = Contestant("rclone mount", _rclone)
 RCLONE_CACHED = Contestant("rclone mount", _rclone_cached)
+RCLONE_KEEPING = Contestant("rclone mount, cached", _rclone_keeping)
 FSSPEC = Contestant("fsspec", _fsspec)
 HUB = Contestant("huggingface_hub", _hub, connections=1)
 STREAMER = Contestant("Run:ai Model Streamer", _streamer)

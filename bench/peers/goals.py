@@ -2,17 +2,19 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import contestants as who
 from race import Race, Result
-from rig import FAR, MIB, ROW_BYTES, SHAPED, UNSHAPED, Link, Task
+from rig import FAR, MIB, ROW_BYTES, SHAPED, UNSHAPED, Link, Server, Task
 
 Results = Mapping[str, list[Result]]
 
 _ROUND_TRIP_S = SHAPED.delay_ms / 1000
 _FLAT_BYTES = 8 * MIB  # the parts in flight vary by this much from run to run
 _LARGE = 10
+_KEEPERS = (who.CURL, who.ARIA2, who.RCLONE_KEEPING, who.HUB)
+_MANY_CORES = 16
 
 
 def size_text(size: int) -> str:
@@ -38,6 +40,11 @@ def make_races(size: int) -> dict[str, Race]:
         title = f"200 scattered rows of {size_text(size)}, known in advance"
         return title, Task(size, SHAPED, tuple(offsets))
 
+    def secure(title: str, task: Task, server: Server = Server.TLS) -> tuple[str, Task]:
+        return f"{title}, over HTTPS", replace(task, server=server)
+
+    from_nginx = secure(*cold(size, UNSHAPED, "from nginx"), Server.NGINX)
+    parallel = (who.OURS, who.RCLONE, who.STREAMER)
     return {
         "shaped": Race(
             *cold(size, SHAPED, "shaped network"), (*scanners, who.OURS_PREFETCH), 5, 12
@@ -46,6 +53,12 @@ def make_races(size: int) -> dict[str, Race]:
         "unshaped": Race(*cold(size, UNSHAPED, "unshaped network"), scanners, 9, 10),
         "warm": Race(*warm(size), keepers, 15, 6, is_warm=True),
         "rows": Race(*rows(size), pickers, 11, 7),
+        "https": Race(*from_nginx, (who.OURS, *_KEEPERS, who.FSSPEC), 5, 8),
+        "https-threads": Race(
+            f"{from_nginx[0]}, with more threads", from_nginx[1], (who.OURS_THREADS,), 5, 0
+        ),
+        "https-shaped": Race(*secure(*cold(size, SHAPED, "shaped network")), parallel, 3, 5),
+        "https-far": Race(*secure(*cold(4 * size, FAR, "far network")), parallel, 1, 0),
         "large-shaped": Race(*cold(large, SHAPED, "shaped network"), ours, 1, 0),
         "large-unshaped": Race(*cold(large, UNSHAPED, "unshaped network"), ours, 3, 0),
         "large-warm": Race(*warm(large), ours, 5, 0, is_warm=True),
@@ -76,12 +89,17 @@ def _share_of_link(race: Race, results: list[Result]) -> float:
     return race.task.size / race.task.link.total_rate / _find(results, who.OURS).median.seconds
 
 
-def _shaped(race: Race, results: list[Result]) -> tuple[str, bool]:
+def _unbeaten(race: Race, results: list[Result]) -> tuple[str, bool]:
     """A peer is faster beyond the noise if its slowest run beats our fastest."""
     share, ours = _share_of_link(race, results), _find(results, who.OURS)
     peers = [peer for peer in results if peer.runs and not peer.is_ours]
     faster = [peer.name for peer in peers if peer.times[-1] < ours.times[0]]
-    return f"{share:.1%}; faster: {', '.join(faster) or 'none'}", share >= 0.93 and not faster
+    return f"{share:.1%}; faster: {', '.join(faster) or 'none'}", not faster
+
+
+def _shaped(race: Race, results: list[Result]) -> tuple[str, bool]:
+    seen, is_unbeaten = _unbeaten(race, results)
+    return seen, is_unbeaten and _share_of_link(race, results) >= 0.93
 
 
 def _far(race: Race, results: list[Result]) -> tuple[str, bool]:
@@ -109,10 +127,33 @@ def _rows(_: Race, results: list[Result]) -> tuple[str, bool]:
     return _within(max(ways, key=lambda way: way.median.seconds), fsspec_s + _ROUND_TRIP_S + 0.01)
 
 
+def _https(_: Race, results: list[Result]) -> tuple[str, bool]:
+    ours = _find(results, who.OURS).median
+    ratio = ours.cpu_seconds / _find(results, who.CURL).median.cpu_seconds
+    next_s = min(_find(results, peer).median.seconds for peer in _KEEPERS)
+    seen = f"{ratio:.2f} times; {ours.seconds:.2f} s, beside {next_s:.2f} s"
+    return seen, ratio <= 1.2 and ours.seconds < next_s
+
+
+def _threads(race: Race, results: list[Result]) -> tuple[str, bool]:
+    """With many cores, a scan takes as long as the busiest of its three stages."""
+    cost = _find(results, who.OURS_THREADS).median
+    share = cost.busiest_seconds / (cost.network_seconds + cost.serial_seconds)
+    network_s = cost.network_seconds / (_MANY_CORES - 2)
+    rate = race.task.size / max(network_s, cost.serial_seconds, cost.program_seconds)
+    seen = f"{share:.0%}; {cost.serial_seconds:.3f} s; "
+    seen += f"an estimated {rate / 1e9:.0f} GB/s on {_MANY_CORES} cores"
+    return seen, share <= 0.2 and cost.serial_seconds < 0.1
+
+
 _GOALS: dict[str, tuple[str, Callable[[Race, list[Result]], tuple[str, bool]]]] = {
     "shaped": ("93% of the network, and no peer faster beyond the noise", _shaped),
     "far": ("90% of the network", _far),
     "unshaped": ("sooner than curl to a file, and then a scan of it", _unshaped),
+    "https": ("1.2 times curl's CPU time; sooner than any peer that keeps the bytes", _https),
+    "https-threads": ("no thread over a fifth of our CPU time; under 0.1 s serial", _threads),
+    "https-shaped": ("no peer faster beyond the noise", _unbeaten),
+    "https-far": ("no peer faster beyond the noise", _unbeaten),
     "warm": ("1.1 times a local `mmap`, plus one round trip", _warm),
     "rows": ("fsspec's `cat_ranges`, plus one round trip and 10 ms", _rows),
 }

@@ -29,6 +29,7 @@ def _other_benchmarks(build: Path) -> dict[str, Command]:
     python = ["env", f"PYTHONPATH={build}/python", sys.executable]
     return {
         "cache": [programs / "bench_cache"],
+        "cores": [sys.executable, SOURCE / "bench/peers/cores.py", f"--build={build}"],
         "bad-link": [programs / "bench_bad_link"],
         "allocator": [programs / "bench_allocator"],
         "stats": ["cmake", "--build", build, "--target", "bench_stats"],

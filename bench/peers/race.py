@@ -69,6 +69,7 @@ def _run_once(rig: Rig, race: Race, contestant: Contestant, result: Result) -> C
         return cost
 
     task = _shrink(race.task, contestant)
+    rig.site(task)  # so that a server is ready before the ballast is
     with rig.ballast((0 if task.rows else task.size) + _IMPORTS_BYTES):
         contestant.run(rig, task, cost)
     shutil.rmtree(rig.home)

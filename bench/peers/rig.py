@@ -2,10 +2,13 @@
 
 import contextlib
 import ctypes
+import enum
 import json
 import os
 import re
+import shutil
 import signal
+import ssl
 import subprocess
 import threading
 import time
@@ -13,6 +16,8 @@ import urllib.request
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import nginx
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -22,6 +27,8 @@ SOURCE = Path(__file__).resolve().parents[2]
 
 _SAMPLE_S = 0.01
 _DEADLINE_S = 600
+_COMMIT = "c" * 40
+_LONG_AGO = 1577836800
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 Command = Sequence[str | Path]
@@ -50,6 +57,12 @@ SHAPED = _shaped()
 FAR = Link(100, 10_000_000, SHAPED.total_rate)
 
 
+class Server(enum.Enum):
+    PLAIN = "the loopback origin"
+    TLS = "the same with TLS, which charges the handshake's round trips"
+    NGINX = "nginx with TLS, on no simulated link"
+
+
 @dataclass(frozen=True)
 class Task:
     """Read and check these rows of a file, or with none, all of it."""
@@ -57,6 +70,7 @@ class Task:
     size: int
     link: Link
     rows: tuple[int, ...] = ()
+    server: Server = Server.PLAIN
 
 
 @dataclass
@@ -66,6 +80,25 @@ class Cost:
     memory_bytes: int = 0  # anonymous and shared, at its peak: the page cache is not in it
     requests: int = 0
     fetched_bytes: int = 0
+
+    # CPU seconds by thread, where the program is bench_reader.
+    program_seconds: float = 0  # its own, which checks the bytes
+    network_seconds: float = 0  # all network threads
+    serial_seconds: float = 0  # all our other threads: there is one of each
+    busiest_seconds: float = 0  # any one of ours
+
+
+def _add_threads(cost: Cost, listing: str) -> None:
+    for name, nanoseconds in map(str.split, listing.splitlines()):
+        seconds = int(nanoseconds) / 1e9
+        if not name.startswith("nt-"):
+            cost.program_seconds += seconds
+            continue
+        cost.busiest_seconds = max(cost.busiest_seconds, seconds)
+        if name == "nt-net":
+            cost.network_seconds += seconds
+        else:
+            cost.serial_seconds += seconds
 
 
 def _memory_bytes(pid: int) -> int:
@@ -106,6 +139,14 @@ class Rig:
         self.home = scratch
         self.base, self._control = origin_line.split()
         self._support = ctypes.CDLL(str(self.programs / "libbench_support.so"))
+        self.servers = contextlib.ExitStack()
+        self._nginx_base = ""
+
+        # As on a real site, a client must read all of the system's certificates.
+        self.bundle = scratch / "bundle.pem"
+        system = ssl.get_default_verify_paths().cafile
+        ours = (scratch / "certificate.pem").read_bytes().partition(b"-----BEGIN PRIVATE")[0]
+        self.bundle.write_bytes((Path(system).read_bytes() if system else b"") + ours)
 
     def _command(self, path: str) -> bytes:
         with _DIRECT.open(f"{self._control}/{path}", timeout=_DEADLINE_S) as reply:
@@ -114,15 +155,39 @@ class Rig:
     def shape(self, link: Link) -> None:
         self._command("set?" + "&".join(f"{name}={n}" for name, n in vars(link).items()))
 
+    def _serve_by_nginx(self, task: Task) -> str:
+        program = nginx.program()
+        if not program:
+            raise CannotRun("nginx is not installed")
+        name, folder = f"synthetic/{task.size}/{SEED}/file", self.scratch / "nginx"
+        path = folder / "files" / name
+        if not path.exists():
+            path.parent.mkdir(parents=True)
+            with _DIRECT.open(f"{self.base}/{name}") as source, path.open("wb") as copy:
+                shutil.copyfileobj(source, copy, MIB)
+                os.fsync(copy.fileno())
+            os.utime(path, (_LONG_AGO, _LONG_AGO))
+        if not self._nginx_base:
+            serving = nginx.serving(program, folder, self.scratch / "certificate.pem", _COMMIT)
+            self._nginx_base = self.servers.enter_context(serving)
+        return self._nginx_base
+
+    def site(self, task: Task) -> str:
+        if task.server is Server.NGINX:
+            return self._serve_by_nginx(task)
+        return self.base.replace("http:", "https:") if task.server is Server.TLS else self.base
+
     def folder_url(self, task: Task) -> str:
-        return f"{self.base}/synthetic/{task.size}/{SEED}"
+        return f"{self.site(task)}/synthetic/{task.size}/{SEED}"
 
     def url(self, task: Task) -> str:
         return f"{self.folder_url(task)}/file"
 
     def environment(self) -> dict[str, str]:
         """Nothing of the user's: no proxy, no credentials, no settings."""
-        return {"PATH": os.environ["PATH"], "HOME": str(self.home), "TMPDIR": str(self.home)}
+        trust = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+        places = {"PATH": os.environ["PATH"], "HOME": str(self.home), "TMPDIR": str(self.home)}
+        return places | dict.fromkeys(trust, str(self.bundle))
 
     @contextlib.contextmanager
     def ballast(self, size: int) -> Iterator[None]:
@@ -134,10 +199,15 @@ class Rig:
 
     @contextlib.contextmanager
     def counting(self, cost: Cost) -> Iterator[None]:
+        log = self.scratch / "nginx/sizes.log"
+        if log.exists():
+            os.truncate(log, 0)
         self._command("reset")
         yield
         counters = json.loads(self._command("counters"))
         cost.requests, cost.fetched_bytes = counters["requests"], counters["bytes"]
+        if log.exists() and (sizes := log.read_text().split()):
+            cost.requests, cost.fetched_bytes = len(sizes), sum(map(int, sizes))
 
     def run(
         self, cost: Cost, command: Command, daemon: int | None = None, **variables: str
@@ -148,13 +218,14 @@ class Rig:
         and the memory that it had used before it began."""
         daemons = [] if daemon is None else [daemon]
         cost.cpu_seconds -= sum(map(_cpu_seconds, daemons))
-        log = self.scratch / "errors"
+        log, threads = self.scratch / "errors", self.scratch / "threads"
+        threads.write_text("")
         began = time.perf_counter()
         with (
             log.open("w") as errors,
             subprocess.Popen(
                 command,
-                env=self.environment() | variables,
+                env=self.environment() | variables | {"BENCH_THREADS": str(threads)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -178,6 +249,7 @@ class Rig:
         cost.cpu_seconds += usage.ru_utime + usage.ru_stime - cpu_before
         cost.cpu_seconds += sum(map(_cpu_seconds, daemons))
         cost.memory_bytes = max(cost.memory_bytes, gauge.peak_bytes - int(memory_before))
+        _add_threads(cost, threads.read_text())
 
 
 def last_line(log: Path) -> str:
@@ -186,9 +258,15 @@ def last_line(log: Path) -> str:
 
 @contextlib.contextmanager
 def start_rig(build: Path, scratch: Path) -> Iterator[Rig]:
-    command: Command = [build / "testbin/loopback_origin", f"header=X-Repo-Commit: {'c' * 40}"]
+    command: Command = [
+        build / "testbin/loopback_origin",
+        f"header=X-Repo-Commit: {_COMMIT}",
+        f"certificate={scratch}/certificate.pem",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as origin:
         try:
-            yield Rig(build, scratch, origin.stdout.readline() if origin.stdout else "")
+            rig = Rig(build, scratch, origin.stdout.readline() if origin.stdout else "")
+            with rig.servers:
+                yield rig
         finally:
             origin.kill()

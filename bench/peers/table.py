@@ -59,5 +59,5 @@ def race_tables(races: Mapping[str, Race], results: Results) -> str:
             table = _table(["Contestant", *head], map(_row, ranked(results[name])))
             sections.append(f"### {race.title[0].upper()}{race.title[1:]}\n\n{table}")
     if alone:
-        sections.append("### Ten times the size\n\n" + _table(["nettensors", *head], alone))
+        sections.append("### Without peers\n\n" + _table(["nettensors", *head], alone))
     return "\n".join(sections)
