@@ -1,38 +1,34 @@
 /* What the front ends tell read-ahead about a model's tensors. */
 #include <stdlib.h>
+#include <string.h>
 
-#include "cache/api/cache.h"
 #include "cache/api/hints.h"
-#include "model/formats/formats.h"
 #include "model/model.h"
+#include "model/read_headers.h"
 #include "private/preload.h"
 #include "private/python.h"
 
-#define LONGEST_HEADER_BYTES (4 * NT_MIB) /* parsing more would hold up mmap */
-
-static bool read_header(const char *file, uint64_t size, nt_header *header)
+/* Only then is it worth holding up mmap for the header, which the loader has read anyway. */
+static bool is_named_as_checkpoint(const char *name)
 {
-    uint8_t prefix[8];
-    if (size < sizeof prefix ||
-        nt_cache_read(&(nt_range){file, sizeof prefix, prefix}, 1, NULL, NULL) != NT_OK)
-        return false;
-    uint64_t length = nt_load_number(prefix, sizeof prefix, false);
-    if (length > nt_min(size - sizeof prefix, LONGEST_HEADER_BYTES))
-        return false;
-    length += sizeof prefix;
-    uint8_t *bytes = malloc(length);
-    bool is_read = bytes &&
-                   nt_cache_read(&(nt_range){file, length, bytes}, 1, NULL, NULL) == NT_OK &&
-                   nt_header_parse(&(nt_input){bytes, length, size, .name = ""}, header) == NT_OK;
-    free(bytes);
-    return is_read && header->wanted_bytes == 0;
+    static const char *const marks[] = {".safetensors", ".pt", ".bin", ".ckpt"};
+    for (size_t i = 0; i < NT_COUNT_OF(marks); i++) {
+        if (strstr(basename(name), marks[i]))
+            return true;
+    }
+    return false;
 }
 
-void ntx_hint_tensors(const char *file, uint64_t size, const void *mapping)
+void ntx_hint_tensors(const char *file, uint64_t size, const char *name, const void *mapping)
 {
     nt_header header = {0};
-    if (read_header(file, size, &header))
-        (void)nt_hint_tensors(mapping, header.tensors, header.tensor_count, NT_TENSORS_BY_LOADER);
+    nt_header_totals totals = {0};
+    nt_header_source source = {file, size, name, .header = &header};
+    if (is_named_as_checkpoint(name) && nt_read_headers(&source, 1, &totals) == NT_OK)
+        (void)nt_hint_tensors(mapping, header.tensors, header.tensor_count,
+                              header.format == NT_FORMAT_ZIP ? NT_TENSORS_IN_ZIP
+                                                             : NT_TENSORS_TAKEN_FIRST);
+    free(totals.ranges);
     nt_header_free(&header);
 }
 

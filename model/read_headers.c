@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/api/cache.h"
 #include "common/array.h"
 #include "model/formats/formats.h"
 
@@ -153,7 +154,7 @@ nt_status nt_read_headers(const nt_header_source *sources, size_t count, nt_head
         status = begin(totals, &reads[i]);
     }
     while (status == NT_OK && done < totals->range_count) {
-        status = nt_read_ranges(totals->ranges + done, totals->range_count - done, NULL, NULL);
+        status = nt_cache_read(totals->ranges + done, totals->range_count - done, NULL, NULL);
         for (; done < totals->range_count; done++)
             totals->ranges[done].into = NULL;
         for (size_t i = 0; status == NT_OK && i < count; i++)

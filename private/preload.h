@@ -152,10 +152,11 @@ NT_API nt_status ntx_mman_unlock(nt_span pages);
 /* Makes the writable pages dirty, so that the kernel can write to them. */
 NT_API nt_status ntx_mman_make_writable(nt_span pages);
 
-/* Reads the header of the safetensors file that is mapped whole at `file`, and tells `mapping`,
- * another of that file, where its tensors start: see cache/prefetch/model_load.h. Only a hint, so
- * it does nothing if the header cannot be read. */
-NT_API void ntx_hint_tensors(const char *file, uint64_t size, const void *mapping);
+/* If the file that is mapped whole at `file` is a checkpoint, tells `mapping`, another of that
+ * file, where its tensors lie: see cache/api/hints.h. Only a hint, so it does nothing if the header
+ * cannot be read. */
+NT_API void ntx_hint_tensors(const char *file, uint64_t size, const char *name,
+                             const void *mapping);
 
 /* ---- SIGSEGV */
 

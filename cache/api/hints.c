@@ -8,6 +8,10 @@
 #include "cache/fetch/placement.h"
 #include "cache/mapping/fault_service.h"
 
+enum {
+    ZIP_HEADER_BYTES = 512 /* with the name and the padding that PyTorch writes */
+};
+
 /* Nobody waits for the answer. */
 typedef struct prefetch_message {
     nt_message message;
@@ -59,12 +63,12 @@ void nt_hint_tensor_taken(nt_tensor_scan *scan, size_t place)
         (void)prefetch(scan->order[i]->data, scan->order[i]->bytes, false);
 }
 
+/* The pager swaps what it is given for what it had. */
 typedef struct tensors_call {
     nt_call call;
     const void *address;
-    nt_tensor_use use;
-    uint64_t *starts; /* for free(), unless the pager has taken it and left NULL */
-    size_t count;
+    nt_boundaries *boundaries;
+    nt_model_load model_load;
 } tensors_call;
 
 static void on_tensors(nt_message *message)
@@ -72,33 +76,43 @@ static void on_tensors(nt_message *message)
     tensors_call *c = NT_CONTAINER_OF(message, tensors_call, call.message);
     nt_mapping *mapping = NULL;
     nt_status status = nt_mapping_require(c->address, &mapping);
-    if (status == NT_OK && c->use == NT_TENSORS_BY_NAME) {
-        free(mapping->file->readahead.boundaries);
-        mapping->file->readahead.boundaries = c->starts;
-        mapping->file->readahead.boundary_count = c->count;
-    } else if (status == NT_OK) {
-        nt_model_load_clear(&mapping->model_load);
-        mapping->model_load = (nt_model_load){.starts = c->starts, .count = c->count};
+    if (status == NT_OK) {
+        nt_boundaries *boundaries = mapping->file->readahead.boundaries;
+        nt_model_load model_load = mapping->model_load;
+        mapping->file->readahead.boundaries = c->boundaries;
+        mapping->model_load = c->model_load;
+        c->boundaries = boundaries;
+        c->model_load = model_load;
     }
-    c->starts = status == NT_OK ? NULL : c->starts;
     nt_call_answer(&c->call, status);
+}
+
+static bool reads_ahead(void)
+{
+    return nt_option(NT_OPT_READ_AHEAD)->number > 0 && nt_option(NT_OPT_AHEAD_MOST)->ratio > 1;
+}
+
+/* A buffered read of a member's header runs on for as much as stat advises: a block. */
+static void prefetch_zip_headers(const char *file, const nt_tensor *tensors, size_t count)
+{
+    for (const nt_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        uint64_t from = nt_less(tensor->offset, ZIP_HEADER_BYTES);
+        (void)prefetch(file + from, tensor->offset - from + NT_BLOCK_BYTES, false);
+    }
 }
 
 nt_status nt_hint_tensors(const void *address, const nt_tensor *tensors, size_t count,
                           nt_tensor_use use)
 {
-    bool reads_ahead =
-        nt_option(NT_OPT_READ_AHEAD)->number > 0 && nt_option(NT_OPT_AHEAD_MOST)->ratio > 1;
-    if (!nt_is_lazy(address, count) || (use == NT_TENSORS_BY_LOADER && !reads_ahead))
+    if (!nt_is_lazy(address, count) || !reads_ahead())
         return NT_OK;
-    tensors_call c = {.address = address, .use = use, .starts = calloc(count, sizeof *c.starts)};
-    if (!c.starts)
-        return nt_fail_heap();
-    for (const nt_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        if (tensor->bytes > 0 && (c.count == 0 || c.starts[c.count - 1] != tensor->offset))
-            c.starts[c.count++] = tensor->offset;
-    }
-    nt_status status = nt_call_make(&c.call, on_tensors);
-    free(c.starts);
+    tensors_call c = {.address = address, .boundaries = nt_boundaries_new(tensors, count)};
+    bool is_made = c.boundaries && (use != NT_TENSORS_TAKEN_FIRST ||
+                                    nt_model_load_init(&c.model_load, tensors, count));
+    nt_status status = is_made ? nt_call_make(&c.call, on_tensors) : nt_fail_heap();
+    free(c.boundaries);
+    nt_model_load_clear(&c.model_load);
+    if (status == NT_OK && use == NT_TENSORS_IN_ZIP)
+        prefetch_zip_headers(address, tensors, count);
     return status;
 }

@@ -6,9 +6,11 @@
 #include "cache/prefetch/tensor_scan.h"
 #include "private/common.h"
 
+/* Read-ahead stops at their ends in any case: see prefetch/boundaries.h. */
 typedef enum nt_tensor_use {
-    NT_TENSORS_BY_NAME,  /* through an nt_model: read-ahead stops at the end of each */
-    NT_TENSORS_BY_LOADER /* by a program that knows nothing of us: see prefetch/model_load.h */
+    NT_TENSORS_BY_NAME,     /* through an nt_model */
+    NT_TENSORS_TAKEN_FIRST, /* by PyTorch, from safetensors: see prefetch/model_load.h */
+    NT_TENSORS_IN_ZIP       /* by torch.load, which first reads the zip header in front of each */
 } nt_tensor_use;
 
 /* The tensors of the file that is mapped at `address`, by rising offset. */

@@ -54,7 +54,8 @@ static nt_advice advise(nt_mapping *mapping, uint64_t offset, bool is_fault)
                               .cluster_blocks = nt_unmap_policy_cluster_blocks(file),
                               .least = nt_option(NT_OPT_AHEAD_LEAST)->ratio,
                               .most = nt_option(NT_OPT_AHEAD_MOST)->ratio,
-                              .is_fault = is_fault};
+                              .is_fault = is_fault,
+                              .stays_in_tensor = nt_model_load_is_evident(&mapping->model_load)};
     nt_advice advice = nt_readahead_touch(&file->readahead, offset, nt_now_ms(), &limits);
     if (advice.restraint != NT_UNRESTRAINED)
         nt_stats_add(held_back[advice.restraint], 1);
@@ -69,19 +70,34 @@ void nt_fault_service_ahead(nt_mapping *mapping, nt_span blocks)
         nt_fetcher_prefetch(mapping->file, absent);
 }
 
-static void follow_model_load(nt_mapping *mapping, const void *address)
+/* The shards of a model are mapped together. */
+static uint64_t count_model_blocks(const nt_mapping *mapping)
+{
+    uint64_t blocks = mapping->file->blocks;
+    NT_EACH_MAPPING (other) {
+        if (other->model_load.count > 0 && other->file != mapping->file)
+            blocks += other->file->blocks;
+    }
+    return blocks;
+}
+
+static void follow_model_load(nt_mapping *mapping, const void *address, bool is_scanning)
 {
     /* userfaultfd tells only the page. */
     uint64_t offset = nt_round_down(nt_mapping_offset(mapping, address), nt_page_bytes());
-    nt_model_load_limits limits = {mapping->blocks, nt_placement_capacity_blocks(mapping->file),
-                                   nt_option(NT_OPT_AHEAD_MOST)->ratio};
-    nt_model_load *model_load = &mapping->model_load;
-    nt_earnings earned =
-        nt_model_load_touch(model_load, nt_span_of(offset, nt_page_bytes()), &limits);
-    for (size_t i = 0; earned.has_heads && i < model_load->count; i++)
-        nt_fetcher_want(mapping->file, nt_span_covering(model_load->starts[i], 1), NT_AWAITED);
-    nt_fault_service_ahead(mapping, earned.forward);
-    nt_fault_service_ahead(mapping, earned.back);
+    nt_model_load_limits limits = {.model_blocks = count_model_blocks(mapping),
+                                   .capacity_blocks = nt_placement_capacity_blocks(mapping->file),
+                                   .window_blocks = nt_fetcher_window_blocks(mapping->file),
+                                   .ratio = nt_option(NT_OPT_AHEAD_MOST)->ratio,
+                                   .is_scanning = is_scanning};
+    nt_model_load_advice advice = {0};
+    nt_model_load_touch(&mapping->model_load, nt_span_of(offset, nt_page_bytes()), limits, &advice);
+    NT_EACH_RUN (run, &advice.heads, mapping->blocks)
+        nt_fetcher_want(mapping->file, run, NT_AWAITED);
+    NT_EACH_RUN (run, &advice.ahead, mapping->blocks)
+        nt_fault_service_ahead(mapping, run);
+    nt_spans_clear(&advice.heads);
+    nt_spans_clear(&advice.ahead);
 }
 
 void nt_fault_service_by_call(nt_mapping *mapping, uint64_t offset, nt_span blocks)
@@ -215,7 +231,7 @@ void nt_fault_service_begin(nt_fault fault)
     if (!nt_span_is_empty(nt_mapping_first_absent(mapping, t.advice.demand)))
         t.advice = advise(mapping, nt_mapping_offset(mapping, fault.address), true);
     if (mapping->model_load.count > 0)
-        follow_model_load(mapping, fault.address);
+        follow_model_load(mapping, fault.address, t.advice.is_scanning);
     if (try_to_finish(&t))
         return;
 

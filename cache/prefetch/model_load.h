@@ -1,41 +1,56 @@
-/* Noticing that a whole model is being loaded. Pure policy.
+/* Fetching ahead of a program that loads a whole model from a mapping. Pure policy.
  *
- * PyTorch reads the first byte of each tensor that it takes from a file, and uses the tensors only
- * later, in an order of its own. To read-ahead those are lone accesses, and each costs a round
- * trip. So once a few tensors have been taken, each counts as consumed, and earns its share of the
- * file as bytes that are scanned do. A program that takes one tensor, or rows of one, earns
- * nothing. */
+ * PyTorch *takes* each tensor by reading its first byte, and *uses* it only later. Both go roughly
+ * in the natural order of the names, which is not that of the bytes. To read-ahead these are lone
+ * accesses and short scans, and each waits for a round trip or more.
+ *
+ * If the model fits in the cache, then once a few tensors have been taken, each that is taken is
+ * fetched. If not, that would evict others before their use. So only the first blocks of the next
+ * are fetched, for their taking, and a tensor is fetched when it is used.
+ *
+ * Either way, the tensors that follow it in its group are fetched up to a window ahead, and paid
+ * for with credit. Taking tensors earns that, and so does using those that were foretold. So a
+ * program that takes one tensor, or rows of one, earns nothing, and wrong guesses soon stop. */
 #ifndef NT_CACHE_PREFETCH_MODEL_LOAD_H
 #define NT_CACHE_PREFETCH_MODEL_LOAD_H
 
 #include "common/spans.h"
+#include "nettensors/model.h"
+
+typedef struct nt_loaded_tensor nt_loaded_tensor;
 
 /* All zero expects no tensors. */
 typedef struct nt_model_load {
-    uint64_t *starts; /* rising offsets of the tensors; for free() */
+    nt_loaded_tensor *tensors; /* by offset */
     size_t count;
     uint64_t takings;
-    nt_spans taken;
-    nt_span earned; /* so far */
+    uint64_t uses;
+    uint64_t credit_blocks;
 } nt_model_load;
 
 typedef struct nt_model_load_limits {
-    nt_span reach; /* the blocks that are mapped */
+    uint64_t model_blocks; /* of all its files */
     uint64_t capacity_blocks;
-    double ratio; /* of blocks fetched to blocks taken */
+    uint64_t window_blocks;
+    double ratio;     /* of blocks fetched to blocks taken */
+    bool is_scanning; /* the access goes on from others */
 } nt_model_load_limits;
 
-/* What an access has newly earned. */
-typedef struct nt_earnings {
-    nt_span forward; /* of the blocks earned so far */
-    nt_span back;
-    bool has_heads; /* the first block of every tensor: each would cost a round trip */
-} nt_earnings;
+/* What to fetch. Start with all zero, and clear both. */
+typedef struct nt_model_load_advice {
+    nt_spans heads; /* the program is about to wait for these */
+    nt_spans ahead;
+} nt_model_load_advice;
 
-/* The bytes at `offsets` have been accessed. */
-nt_earnings nt_model_load_touch(nt_model_load *model_load, nt_span offsets,
-                                const nt_model_load_limits *limits);
+/* `tensors` are by rising offset. False if the heap is full. */
+bool nt_model_load_init(nt_model_load *load, const nt_tensor *tensors, size_t count);
+void nt_model_load_clear(nt_model_load *load);
 
-void nt_model_load_clear(nt_model_load *model_load);
+/* Whether enough tensors have been taken. */
+bool nt_model_load_is_evident(const nt_model_load *load);
+
+/* The page at `offsets` has been accessed. */
+void nt_model_load_touch(nt_model_load *load, nt_span offsets, nt_model_load_limits limits,
+                         nt_model_load_advice *advice);
 
 #endif

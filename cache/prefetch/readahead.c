@@ -67,27 +67,16 @@ static void advance(nt_readahead *state, nt_stream *stream, uint64_t offset)
     stream->mapped = nt_span_of(block, 1);
 }
 
-/* The index of the first boundary above `offset`. */
-static size_t boundary_after(const nt_readahead *state, uint64_t offset)
+static uint64_t boundary_limit(const nt_readahead *state, const nt_stream *stream,
+                               const nt_ahead_limits *limits)
 {
-    size_t low = 0;
-    for (size_t high = state->boundary_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (state->boundaries[middle] <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static uint64_t boundary_limit(const nt_readahead *state, const nt_stream *stream)
-{
-    /* An access is known only to its page, so it may seem to lie in the tensor before its own. */
-    size_t next = boundary_after(state, stream->start + NT_BLOCK_BYTES);
-    if (next == state->boundary_count || state->boundaries[next] <= stream->position)
+    if (!state->boundaries)
         return UINT64_MAX;
-    return nt_div_up(state->boundaries[next], NT_BLOCK_BYTES);
+    /* An access is known only to its page, so it may seem to lie in the tensor before its own. */
+    uint64_t start = limits->stays_in_tensor ? stream->position : stream->start;
+    uint64_t limit =
+        nt_boundaries_limit(state->boundaries, start + NT_BLOCK_BYTES, stream->position);
+    return limit == UINT64_MAX ? limit : nt_div_up(limit, NT_BLOCK_BYTES);
 }
 
 static uint64_t share_of_window(const nt_readahead *state, uint64_t now_ms, uint64_t window_blocks)
@@ -129,7 +118,7 @@ static uint64_t choose_window_end(const nt_readahead *state, const nt_stream *st
     uint64_t end = nt_min(next + earned_blocks(stream, limits), limits->reach.end);
     restrain(&end, next + window, NT_AT_WINDOW, advice);
     restrain(&end, stream->ahead_end + room_under(state, limits->most), NT_AT_RATIO, advice);
-    restrain(&end, boundary_limit(state, stream), NT_AT_BOUNDARY, advice);
+    restrain(&end, boundary_limit(state, stream, limits), NT_AT_BOUNDARY, advice);
 
     /* A window that crept forward by a block would make a request for each. */
     if (end < limits->reach.end && advice->restraint != NT_AT_BOUNDARY) {
@@ -180,7 +169,8 @@ nt_advice nt_readahead_touch(nt_readahead *state, uint64_t offset, uint64_t now_
     advance(state, stream, offset);
     stream->touched_ms = now_ms;
 
-    nt_advice advice = {.stream = (size_t)(stream - state->streams)};
+    nt_advice advice = {.stream = (size_t)(stream - state->streams),
+                        .is_scanning = is_scanning(stream)};
     uint64_t end = choose_window_end(state, stream, limits, &advice);
     bool at_edge = offset % NT_BLOCK_BYTES >= NT_BLOCK_BYTES - EDGE_BYTES;
     advice.demand = nt_span_meet(nt_span_of(block, at_edge ? 2 : 1), limits->reach);

@@ -3,14 +3,16 @@
  * An access joins the stream that it continues, or starts one. A stream earns a window in
  * proportion to the bytes that it has passed over, so a lone access earns none, unless it is of a
  * large file's very first page, where scans and long headers begin. The window stops at the end of
- * a tensor until the stream has read across one such end. And over all streams, the blocks brought
- * in stay between `least` and `most` times the blocks consumed, both counted with decay.
+ * a tensor, and then of a group, until the stream has read across one (see boundaries.h). And over
+ * all streams, the blocks brought in stay between `least` and `most` times the blocks consumed,
+ * both counted with decay.
  *
  * We cannot see reads of a block that is mapped. So blocks are mapped a step at a time, and an
  * access beyond a step is the evidence that the step was consumed. */
 #ifndef NT_CACHE_PREFETCH_READAHEAD_H
 #define NT_CACHE_PREFETCH_READAHEAD_H
 
+#include "cache/prefetch/boundaries.h"
 #include "common/spans.h"
 
 enum {
@@ -31,8 +33,7 @@ typedef struct nt_readahead {
     nt_stream streams[NT_STREAMS];
     uint64_t consumed_blocks;
     uint64_t brought_blocks;
-    uint64_t *boundaries; /* rising offsets at which tensors start; the caller's */
-    size_t boundary_count;
+    nt_boundaries *boundaries; /* or NULL; the caller's */
 } nt_readahead;
 
 typedef struct nt_ahead_limits {
@@ -42,7 +43,8 @@ typedef struct nt_ahead_limits {
         cluster_blocks; /* a lone access has this much mapped around it, where that is present */
     double least;
     double most;
-    bool is_fault; /* and not a call, which has said how much it wants */
+    bool is_fault;        /* and not a call, which has said how much it wants */
+    bool stays_in_tensor; /* since another policy knows which comes next */
 } nt_ahead_limits;
 
 /* Why a window is shorter than its stream has earned. */
@@ -60,6 +62,7 @@ typedef struct nt_advice {
     nt_span window; /* all of the window */
     nt_restraint restraint;
     size_t stream;
+    bool is_scanning;
 } nt_advice;
 
 nt_advice nt_readahead_touch(nt_readahead *state, uint64_t offset, uint64_t now_ms,

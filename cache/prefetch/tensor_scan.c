@@ -1,18 +1,16 @@
 #include "cache/prefetch/tensor_scan.h"
 
-#include <string.h>
+#include "cache/prefetch/boundaries.h"
 
 enum {
     MIN_RUN = 3 /* tensors in a row that make a scan */
 };
 
-/* Who has read only "model.*" has shown no interest in the "optimizer.*" that follows it. */
 static bool leaves_group(const nt_tensor_scan *scan, size_t place)
 {
     const char *first = scan->order[scan->first]->name;
-    size_t length = strcspn(first, ".") + 1;
-    return !strncmp(first, scan->order[scan->next - 1]->name, length) &&
-           strncmp(first, scan->order[place]->name, length) != 0;
+    return nt_is_same_group(first, scan->order[scan->next - 1]->name) &&
+           !nt_is_same_group(first, scan->order[place]->name);
 }
 
 nt_span nt_tensor_scan_take(nt_tensor_scan *scan, size_t place, double max_ratio,

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "common/syscall.h"
@@ -107,7 +106,7 @@ void *preload_map_duplicate(const void *of, uint64_t file_size, const preload_ma
 static bool is_for_torch(const preload_file *file, const preload_map_request *request)
 {
     return request->protection & PROT_WRITE && request->offset == 0 &&
-           request->length >= file->size && strstr(file->name, ".safetensors");
+           request->length >= file->size;
 }
 
 static void *map_file(const preload_file *file, const preload_map_request *request)
@@ -120,7 +119,7 @@ static void *map_file(const preload_file *file, const preload_map_request *reque
     void *address = preload_map_duplicate(file->address, file->size, request);
     if (address != MAP_FAILED && is_for_torch(file, request)) {
         preload_step step = preload_step_in();
-        ntx_hint_tensors(file->address, file->size, address);
+        ntx_hint_tensors(file->address, file->size, file->name, address);
         preload_step_out(step);
     }
     return address;

@@ -169,7 +169,8 @@ static void read_ahead_stops_at_the_end_of_a_tensor(void **state)
     remote file = map_remote(NT_GIB, 1);
     nt_tensor tensors[3];
     for (size_t i = 0; i < NT_COUNT_OF(tensors); i++)
-        tensors[i] = (nt_tensor){.offset = i * 10 * NT_MIB + 1000, .bytes = 10 * NT_MIB};
+        tensors[i] =
+            (nt_tensor){.name = "a", .offset = i * 10 * NT_MIB + 1000, .bytes = 10 * NT_MIB};
     assert_ok(nt_hint_tensors(file.bytes, tensors, NT_COUNT_OF(tensors), NT_TENSORS_BY_NAME));
     assert_true(is_right(file, tensors[1].offset, 10 * NT_MIB));
     assert_int_equal(nt_test_server_counters(&origin).bytes, 10 * NT_MIB + BLOCK);

@@ -1,56 +1,78 @@
-/* What a program earns by taking the tensors of a model. */
-#include <stdlib.h>
+/* What is fetched for a program that takes the tensors of a model, and then uses them. */
+#include <stdio.h>
 
 #include "cache/prefetch/model_load.h"
 #include "tests/cmocka_all.h"
 
 enum {
-    TENSORS = 100,
+    TENSORS = 100, /* "model.N", and then as many "optimizer.N" */
     TENSOR_BLOCKS = 10,
-    FILE_BLOCKS = TENSORS * TENSOR_BLOCKS,
+    MODEL_BLOCKS = TENSORS * TENSOR_BLOCKS,
+    WINDOW_BLOCKS = 8 * TENSOR_BLOCKS,
     PAGE_BYTES = 4096
 };
 
-static nt_model_load model_load;
+static nt_model_load load;
 static nt_model_load_limits limits;
+static nt_spans heads;
 static nt_spans fetched;
-static unsigned times_heads;
+
+/* The order of the bytes is not that of the names. */
+static nt_span blocks_of(uint64_t tensor)
+{
+    return nt_span_of(tensor * 37 % TENSORS * TENSOR_BLOCKS, TENSOR_BLOCKS);
+}
 
 static int set_up(void **state)
 {
     (void)state;
-    model_load = (nt_model_load){.starts = calloc(TENSORS, sizeof(uint64_t)), .count = TENSORS};
-    for (size_t i = 0; model_load.starts && i < TENSORS; i++)
-        model_load.starts[i] = i * TENSOR_BLOCKS * NT_BLOCK_BYTES + 100;
-    times_heads = 0;
-    limits = (nt_model_load_limits){{0, FILE_BLOCKS}, NT_MAX_BLOCKS, 8};
-    return model_load.starts ? 0 : -1;
+    static char names[2 * TENSORS][16];
+    static nt_tensor tensors[2 * TENSORS];
+    for (size_t i = 0; i < NT_COUNT_OF(tensors); i++) {
+        size_t place = i < TENSORS ? blocks_of(i).first / TENSOR_BLOCKS : i;
+        snprintf(names[i], sizeof *names, "%s.%zu", i < TENSORS ? "model" : "optimizer", i);
+        tensors[place] = (nt_tensor){.name = names[i],
+                                     .offset = place * TENSOR_BLOCKS * NT_BLOCK_BYTES,
+                                     .bytes = TENSOR_BLOCKS * NT_BLOCK_BYTES};
+    }
+    limits = (nt_model_load_limits){MODEL_BLOCKS, NT_MAX_BLOCKS, WINDOW_BLOCKS, 8, false};
+    return nt_model_load_init(&load, tensors, NT_COUNT_OF(tensors)) ? 0 : -1;
 }
 
 static int tear_down(void **state)
 {
     (void)state;
-    nt_model_load_clear(&model_load);
+    nt_model_load_clear(&load);
+    nt_spans_clear(&heads);
     nt_spans_clear(&fetched);
     return 0;
 }
 
-static void touch_block(uint64_t block)
+static void touch(uint64_t block, bool is_scanning)
 {
-    nt_earnings earned =
-        nt_model_load_touch(&model_load, nt_span_of(block * NT_BLOCK_BYTES, PAGE_BYTES), &limits);
-    nt_span fresh[] = {earned.forward, earned.back};
-    times_heads += earned.has_heads;
-    for (size_t i = 0; i < 2; i++) {
-        assert_true(nt_span_is_empty(nt_spans_first(&fetched, fresh[i])));
-        assert_true(nt_spans_add(&fetched, fresh[i]));
-    }
+    nt_model_load_advice advice = {0};
+    limits.is_scanning = is_scanning;
+    nt_model_load_touch(&load, nt_span_of(block * NT_BLOCK_BYTES, PAGE_BYTES), limits, &advice);
+    assert_true(nt_spans_add_all(&heads, &advice.heads, NT_ALL_BLOCKS));
+    assert_true(nt_spans_add_all(&fetched, &advice.ahead, NT_ALL_BLOCKS));
+    nt_spans_clear(&advice.heads);
+    nt_spans_clear(&advice.ahead);
 }
 
 static void take(uint64_t first, uint64_t count)
 {
     for (uint64_t tensor = first; tensor < first + count; tensor++)
-        touch_block(tensor * TENSOR_BLOCKS);
+        touch(blocks_of(tensor).first, false);
+}
+
+static void use(uint64_t tensor)
+{
+    touch(blocks_of(tensor).first + 2, true);
+}
+
+static bool has(uint64_t tensor)
+{
+    return nt_span_is_empty(nt_spans_first_gap(&fetched, blocks_of(tensor)));
 }
 
 static void two_tensors_and_any_rows_earn_nothing(void **state)
@@ -58,39 +80,83 @@ static void two_tensors_and_any_rows_earn_nothing(void **state)
     (void)state;
     take(5, 2);
     take(5, 2);
-    for (uint64_t block = 1; block < FILE_BLOCKS; block += TENSOR_BLOCKS)
-        touch_block(block);
-    assert_int_equal(fetched.blocks + times_heads, 0);
+    for (uint64_t block = 1; block < MODEL_BLOCKS; block += TENSOR_BLOCKS)
+        touch(block, false);
+    use(5);
+    assert_int_equal(fetched.blocks + heads.blocks, 0);
 }
 
-static void an_eighth_of_the_model_earns_all_of_it(void **state)
+static void what_is_taken_is_fetched_with_a_window_of_the_next_by_name(void **state)
 {
     (void)state;
-    take(50, 4);
-    assert_int_equal(fetched.items[0].first, 50 * TENSOR_BLOCKS);
-    assert_int_equal(fetched.blocks, 8 * 4 * TENSOR_BLOCKS);
-    take(TENSORS - 9, 9);
-    assert_int_equal(fetched.blocks, FILE_BLOCKS);
-    assert_int_equal(fetched.items[0].end, FILE_BLOCKS);
-    assert_int_equal(times_heads, 0);
+    take(7, 3);
+    for (uint64_t tensor = 0; tensor < TENSORS; tensor++)
+        assert_int_equal(has(tensor), tensor >= 7 && tensor < 18);
+    for (uint64_t tensor = 10; tensor < TENSORS; tensor++) {
+        assert_true(has(tensor));
+        take(tensor, 1);
+    }
+    assert_int_equal(fetched.blocks, (TENSORS - 7) * TENSOR_BLOCKS); /* and no other group */
+    assert_int_equal(heads.blocks, 0);
 }
 
-static void a_model_that_does_not_fit_earns_half_of_the_cache(void **state)
+static void a_ratio_of_two_fetches_as_much_again(void **state)
 {
     (void)state;
-    limits.capacity_blocks = FILE_BLOCKS;
+    limits.ratio = 2;
+    take(7, 3);
+    assert_int_equal(fetched.blocks, 6 * TENSOR_BLOCKS);
+}
+
+static void taking_a_model_that_does_not_fit_fetches_only_first_blocks(void **state)
+{
+    (void)state;
+    limits.capacity_blocks = MODEL_BLOCKS / 2;
+    take(0, 3);
+    for (uint64_t tensor = 3; tensor < TENSORS; tensor++) {
+        assert_true(nt_spans_has(&heads, blocks_of(tensor).first));
+        take(tensor, 1);
+    }
+    assert_int_equal(fetched.blocks, 0);
+}
+
+static void each_pass_over_a_model_that_does_not_fit_is_led_by_a_window(void **state)
+{
+    (void)state;
+    limits.capacity_blocks = MODEL_BLOCKS / 2;
     take(0, TENSORS);
-    assert_int_equal(fetched.blocks, FILE_BLOCKS / 2);
-    assert_int_equal(times_heads, 1);
+    for (int pass = 0; pass < 3; pass++) {
+        nt_spans_clear(&fetched);
+        for (uint64_t step = 0; step < TENSORS; step++) {
+            uint64_t tensor = step < 2 ? step : step ^ 1; /* only roughly by name */
+            assert_true(step == 0 || has(tensor));
+            use(tensor);
+            assert_in_range(fetched.blocks, 1, (step + 1) * TENSOR_BLOCKS + WINDOW_BLOCKS);
+        }
+        assert_int_equal(fetched.blocks, MODEL_BLOCKS);
+    }
+}
+
+static void wrong_guesses_stop(void **state)
+{
+    (void)state;
+    limits.capacity_blocks = MODEL_BLOCKS / 2;
+    take(0, TENSORS);
+    for (uint64_t tensor = 0; tensor < TENSORS; tensor += 10)
+        use(tensor);
+    assert_in_range(fetched.blocks, 10 * TENSOR_BLOCKS, 13 * TENSOR_BLOCKS + WINDOW_BLOCKS);
 }
 
 int main(void)
 {
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(two_tensors_and_any_rows_earn_nothing, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(an_eighth_of_the_model_earns_all_of_it, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_model_that_does_not_fit_earns_half_of_the_cache, set_up,
-                                        tear_down),
+        TEST(two_tensors_and_any_rows_earn_nothing),
+        TEST(what_is_taken_is_fetched_with_a_window_of_the_next_by_name),
+        TEST(a_ratio_of_two_fetches_as_much_again),
+        TEST(taking_a_model_that_does_not_fit_fetches_only_first_blocks),
+        TEST(each_pass_over_a_model_that_does_not_fit_is_led_by_a_window),
+        TEST(wrong_guesses_stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,7 +20,7 @@ typedef struct reader {
 
 static reader new_reader(void)
 {
-    return (reader){.limits = {nt_span_of(0, 1 << 20), 2048, 32, 1, 8, true}};
+    return (reader){.limits = {nt_span_of(0, 1 << 20), 2048, 32, 1, 8, true, false}};
 }
 
 static void read_bytes(reader *r, uint64_t offset, uint64_t length)
@@ -117,17 +117,41 @@ static void scans_side_by_side_share_the_window(void **state)
     assert_in_range(finish(&r), 8 * 3000 + 8, 8 * 3000 + 2048);
 }
 
-static void the_window_stops_at_a_tensor_until_one_has_been_read_across(void **state)
+/* Tensors of 100 blocks from block 100 on: three of one group, and then others. */
+static reader new_reader_of_tensors(void)
+{
+    static const char *const names[] = {"model.a", "model.b", "model.c", "adam.a", "adam.b"};
+    nt_tensor tensors[NT_COUNT_OF(names)];
+    for (size_t i = 0; i < NT_COUNT_OF(names); i++)
+        tensors[i] = (nt_tensor){
+            .name = names[i], .offset = (i + 1) * 100 * BLOCK + 500, .bytes = 100 * BLOCK};
+    reader r = new_reader();
+    r.state.boundaries = nt_boundaries_new(tensors, NT_COUNT_OF(tensors));
+    assert_non_null(r.state.boundaries);
+    return r;
+}
+
+static void the_window_stops_at_a_tensor_and_a_group_until_one_has_been_read_across(void **state)
 {
     (void)state;
-    uint64_t boundaries[] = {100 * BLOCK + 500, 200 * BLOCK + 500, 300 * BLOCK + 500};
-    reader r = new_reader();
-    r.state.boundaries = boundaries;
-    r.state.boundary_count = NT_COUNT_OF(boundaries);
+    reader r = new_reader_of_tensors();
     read_bytes(&r, 100 * BLOCK, 100 * BLOCK + 500);
     assert_int_equal(r.brought.blocks, 101);
-    read_bytes(&r, 200 * BLOCK + 500, 10 * BLOCK);
-    assert_true(finish(&r) > 400);
+    read_bytes(&r, 200 * BLOCK + 500, 200 * BLOCK);
+    assert_int_equal(r.brought.blocks, 301);
+    read_bytes(&r, 400 * BLOCK + 500, 10 * BLOCK);
+    assert_true(finish(&r) > 1000);
+    free(r.state.boundaries);
+}
+
+static void the_window_of_a_model_load_stops_at_every_tensor(void **state)
+{
+    (void)state;
+    reader r = new_reader_of_tensors();
+    r.limits.stays_in_tensor = true;
+    read_bytes(&r, 100 * BLOCK, 150 * BLOCK);
+    assert_int_equal(finish(&r), 201);
+    free(r.state.boundaries);
 }
 
 static void bursts_stay_within_the_max_ratio(void **state)
@@ -221,7 +245,8 @@ int main(void)
         cmocka_unit_test(a_scan_opens_the_window_to_its_limit_and_no_further),
         cmocka_unit_test(only_a_scan_at_the_speed_of_memory_gets_long_steps),
         cmocka_unit_test(scans_side_by_side_share_the_window),
-        cmocka_unit_test(the_window_stops_at_a_tensor_until_one_has_been_read_across),
+        cmocka_unit_test(the_window_stops_at_a_tensor_and_a_group_until_one_has_been_read_across),
+        cmocka_unit_test(the_window_of_a_model_load_stops_at_every_tensor),
         cmocka_unit_test(bursts_stay_within_the_max_ratio),
         cmocka_unit_test(the_min_ratio_makes_even_lone_touches_read_ahead),
         cmocka_unit_test(a_right_profile_foretells_all_but_the_first_and_stays_in_its_window),

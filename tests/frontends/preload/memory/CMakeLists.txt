@@ -11,3 +11,4 @@ set_target_properties(memory_guest PROPERTIES
 
 nt_add_pytest(preload_memory)
 nt_add_pytest(preload_programs)
+nt_add_pytest(preload_loaders)

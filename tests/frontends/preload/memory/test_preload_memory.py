@@ -165,7 +165,7 @@ def test_memory_from_the_library_can_be_written_out_too(guest):
     assert written == guest.copy.read_bytes()[5:]
 
 
-def test_taking_tensors_as_torch_does_fetches_the_model(user, origin):
+def test_taking_tensors_as_torch_does_fetches_them_and_the_next(user, origin):
     path = origin.root / "model.safetensors"
     safetensors.numpy.save_file({f"{i:02}": np.zeros(3 * MIB, np.uint8) for i in range(16)}, path)
     script = f"""if True:
@@ -176,11 +176,11 @@ def test_taking_tensors_as_torch_does_fetches_the_model(user, origin):
             print(mapping[len(mapping) - int(line) * 3 * {MIB}], flush=True)"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with user.start(sys.executable, "-c", script, variables=PRELOAD, **pipes) as program:
-        for tensor in (2, 9, 14):
+        for tensor in (16, 15, 14):  # from the end
             assert origin.count("bytes") < 2 * MIB
             program.stdin.write(b"%d\n" % tensor)
             assert program.stdout.readline() == b"0\n"
-        wait_until(lambda: origin.count("bytes") >= path.stat().st_size)
+        wait_until(lambda: origin.count("bytes") >= 12 * 3 * MIB)
 
 
 def test_statistics_follow_a_partial_munmap(guest):
