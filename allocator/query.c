@@ -109,6 +109,9 @@ nt_status nt_device_query(int device, nt_device_info *info, size_t info_bytes)
         return nt_fail(NT_ERR_INVALID, "nt_device_query needs a place for its answer");
     nt_device *self = NULL;
     nt_status status = nt_device_get(device, &self);
+    uint64_t free_bytes = 0;
+    if (status == NT_OK)
+        status = nt_device_survey(self, &free_bytes);
     if (status != NT_OK)
         return status;
     nt_census census;
@@ -123,7 +126,8 @@ nt_status nt_device_query(int device, nt_device_info *info, size_t info_bytes)
                             .reaches_host = self->facts.reaches_host,
                             .context = self->handles.context,
                             .handle = self->handles.device,
-                            .stream = self->handles.default_stream};
+                            .stream = self->handles.default_stream,
+                            .free_bytes = free_bytes};
     copy_out(info, info_bytes, &found, sizeof found);
     return NT_OK;
 }

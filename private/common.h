@@ -51,4 +51,7 @@ typedef struct ntx_interrupt {
  * if so. */
 NT_API ntx_interrupt ntx_interrupt_swap(ntx_interrupt interrupt);
 
+/* "cuda" or "opencl", with no device started; NULL, with the error set, if there is no device. */
+NT_API const char *ntx_device_runtime(void);
+
 #endif

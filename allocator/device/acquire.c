@@ -196,6 +196,8 @@ static nt_status check_and_acquire(const void *ptr, size_t length, int device, n
         return nt_fail(NT_ERR_INVALID, "nt_acquire: %d is not NT_READ, NT_WRITE or NT_OVERWRITE",
                        (int)access);
     nt_status status = look_up("nt_acquire", ptr, length, device, &point, &hold);
+    if (status == NT_OK && hold.device)
+        status = nt_device_refuse_capture(hold.device, stream_of(&hold, stream));
     if (status != NT_OK)
         return status;
     hold.writes = access != NT_READ;

@@ -12,6 +12,7 @@
 #include "common/options.h"
 #include "common/stats/monitor_hook.h"
 #include "nettensors/device.h"
+#include "private/common.h"
 
 /* In the order of NT_DEVICE's choices. */
 typedef enum choice {
@@ -24,6 +25,7 @@ typedef enum choice {
 typedef struct runtime {
     const char *name;
     bool was_tried;
+    nt_discovery found;
     int count;
     nt_device *devices;
     nt_error why_none;
@@ -72,9 +74,8 @@ static nt_status status_of(const nt_device *device, int code, const char *verb)
     if (code == 0)
         return NT_OK;
     const nt_backend *backend = device->backend;
-    return nt_fail(backend->is_out_of_memory(code) ? NT_ERR_NO_MEMORY : NT_ERR_DEVICE,
-                   "cannot %s on %s device %d: %s", verb, backend->name, device->number,
-                   backend->explain(code));
+    return nt_fail(backend->classify(code), "cannot %s on %s device %d: %s", verb, backend->name,
+                   device->number, backend->explain(code));
 }
 
 static nt_status enter(const nt_device *device, nt_thread_state *saved)
@@ -90,11 +91,10 @@ static nt_status enter(const nt_device *device, nt_thread_state *saved)
     return status_of(device, code, "work");
 }
 
-static nt_status leave(const nt_device *device, const nt_thread_state *saved, int code,
-                       const char *verb)
+static nt_status leave(const nt_device *device, nt_thread_state *saved, int code, const char *verb)
 {
     if (device->backend->leave)
-        device->backend->leave(saved);
+        device->backend->leave(device->number, saved);
     nt_status status = status_of(device, code, verb);
     nt_gc_leave_runtime();
     return status;
@@ -109,6 +109,22 @@ static nt_status leave(const nt_device *device, const nt_thread_state *saved, in
 static nt_status start_runtime(nt_device *device)
 {
     RETURN_CALL(device, "start", start(device->number, &device->handles));
+}
+
+static nt_status measure_free(nt_device *device, size_t *bytes)
+{
+    RETURN_CALL(device, "measure free memory", measure_free(bytes));
+}
+
+nt_status nt_device_measure_free(nt_device *device, uint64_t *bytes)
+{
+    size_t found = nt_less(device->facts.memory_bytes, device->used_bytes);
+
+    /* An integrated GPU counts the page cache as used, though that gives way. */
+    bool can_ask = device->backend->measure_free && !device->facts.is_host_ram;
+    nt_status status = can_ask ? measure_free(device, &found) : NT_OK;
+    *bytes = found;
+    return status;
 }
 
 nt_status nt_device_alloc(nt_device *device, size_t bytes, void **address)
@@ -143,6 +159,26 @@ nt_status nt_device_copy(nt_device *device, void *into, const void *from, size_t
                          void *stream)
 {
     RETURN_CALL(device, "queue a copy", copy(into, from, bytes, stream));
+}
+
+static nt_status is_capturing(nt_device *device, void *stream, bool *answer)
+{
+    RETURN_CALL(device, "use a stream", is_capturing(stream, answer));
+}
+
+nt_status nt_device_refuse_capture(nt_device *device, void *stream)
+{
+    if (!device->backend->is_capturing || stream == device->handles.upload_stream ||
+        stream == device->handles.download_stream)
+        return NT_OK;
+    bool answer = false;
+    nt_status status = is_capturing(device, stream, &answer);
+    if (status != NT_OK || !answer)
+        return status;
+    return nt_fail(NT_ERR_UNSUPPORTED,
+                   "cannot use a stream of device %d while it captures a graph: acquire before the "
+                   "capture, and release after the graph's last launch",
+                   device->number);
 }
 
 nt_status nt_device_record(nt_device *device, void *stream, void **event)
@@ -182,11 +218,11 @@ static nt_status load(runtime *self)
     if (status != NT_OK)
         return status;
     has_loaded = true;
-    int count = 0;
-    int code = backend->count(&count);
-    if (code != 0 || count <= 0)
-        return nt_fail(NT_ERR_NOT_FOUND, "%s", code ? backend->explain(code) : "it has none");
-    count = count < NT_MAX_DEVICES ? count : NT_MAX_DEVICES;
+    backend->discover(&self->found);
+    if (self->found.count <= 0)
+        return nt_fail(NT_ERR_NOT_FOUND, "%s", self->found.text);
+    nt_info("found %s: %s", self->name, self->found.text);
+    int count = self->found.count < NT_MAX_DEVICES ? self->found.count : NT_MAX_DEVICES;
     self->devices = calloc((size_t)count, sizeof *self->devices);
     if (!self->devices)
         return nt_fail_heap();
@@ -220,7 +256,13 @@ static nt_status choose_runtime(void)
         return try_runtime(only) ? NT_OK
                                  : nt_fail(NT_ERR_NOT_FOUND, "there is no %s device: %s",
                                            only->name, only->why_none.message);
-    if (try_runtime(&cuda) || try_runtime(&opencl))
+    if (try_runtime(&cuda))
+        return NT_OK;
+
+    /* NVIDIA's OpenCL would pass for a device, and then be given CUDA's streams as queues. */
+    if (cuda.found.has_driver)
+        return nt_fail(NT_ERR_NOT_FOUND, "there is no cuda device: %s", cuda.why_none.message);
+    if (try_runtime(&opencl))
         return NT_OK;
     return nt_fail(NT_ERR_NOT_FOUND, "there is no device (cuda: %s; opencl: %s)",
                    cuda.why_none.message, opencl.why_none.message);
@@ -235,6 +277,7 @@ static nt_status start(nt_device *device)
     if (status != NT_OK)
         return status;
     nt_list_init(&device->replicas_by_use);
+    device->available_bytes = device->facts.memory_bytes;
     nt_device_memory_configure(device);
     device->older = newest;
     newest = device;
@@ -269,7 +312,8 @@ static int resolve(int number)
     return nt_this_thread ? nt_this_thread->device : 0;
 }
 
-nt_status nt_device_get(int number, nt_device **device)
+/* Starts nothing. */
+static nt_status find(int number, nt_device **device)
 {
     const runtime *self = get_runtime();
     if (!self)
@@ -279,6 +323,13 @@ nt_status nt_device_get(int number, nt_device **device)
         return nt_fail(NT_ERR_NOT_FOUND, "there is no device %d: %s has %d, numbered from 0",
                        number, self->name, self->count);
     *device = &self->devices[number];
+    return NT_OK;
+}
+
+nt_status nt_device_get(int number, nt_device **device)
+{
+    if (find(number, device) != NT_OK)
+        return nt_failure();
     if (NT_LOAD((*device)->is_started))
         return NT_OK;
     nt_lock_take(&runtime_lock);
@@ -294,6 +345,12 @@ int nt_device_count(void)
     return self ? self->count : 0;
 }
 
+const char *ntx_device_runtime(void)
+{
+    const runtime *self = get_runtime();
+    return self ? self->name : NULL;
+}
+
 int nt_get_device(void)
 {
     return resolve(NT_THREAD_DEVICE);
@@ -302,7 +359,7 @@ int nt_get_device(void)
 nt_status nt_set_device(int device)
 {
     nt_device *found = NULL;
-    nt_thread *self = nt_device_get(device, &found) == NT_OK ? nt_thread_self() : NULL;
+    nt_thread *self = find(device, &found) == NT_OK ? nt_thread_self() : NULL;
     if (!self)
         return nt_failure();
     self->device = found->number;

@@ -19,6 +19,7 @@ typedef struct nt_device {
     nt_pool small_pool;
     nt_pool large_pool;
     _Atomic uint64_t used_bytes;
+    _Atomic uint64_t available_bytes; /* what is ours or free, as last seen */
 
     /* replicas.c's, under nt_pairs_lock. */
     nt_list replicas_by_use; /* replicas, least lately used first */
@@ -43,8 +44,13 @@ bool nt_devices_are_lost(void);
 /* Has the next use of a device read NT_DEVICE again. */
 void nt_devices_forget_choice(void);
 
-/* The back end's functions. Each fails with NT_ERR_DEVICE and the runtime's words, except that
- * nt_device_alloc fails with NT_ERR_NO_MEMORY where that is the cause. */
+/* Fails with NT_ERR_UNSUPPORTED if `stream` is capturing a graph. What we queued there would run
+ * at each launch of it, whatever had become of the memory, and an event there cannot be polled. */
+nt_status nt_device_refuse_capture(nt_device *device, void *stream);
+
+/* The back end's functions. Each fails with the runtime's words, and with NT_ERR_DEVICE unless the
+ * cause is NT_ERR_NO_MEMORY, or NT_ERR_CANCELLED because the process is exiting. */
+nt_status nt_device_measure_free(nt_device *device, uint64_t *bytes);
 nt_status nt_device_alloc(nt_device *device, size_t bytes, void **address);
 nt_status nt_device_free(nt_device *device, void *address);
 nt_status nt_device_pin(nt_device *device, void *host, size_t bytes);

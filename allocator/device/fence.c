@@ -92,13 +92,15 @@ static size_t place_for(nt_fences *fences, const nt_fence *fence)
 
 nt_status nt_fences_add(nt_fences *fences, nt_device *device, void *stream, bool writes)
 {
+    nt_status status = nt_device_refuse_capture(device, stream);
+    if (status == NT_ERR_UNSUPPORTED)
+        return status;
     nt_fence fence = {device, stream, NULL, writes};
     size_t at = place_for(fences, &fence);
-    nt_status status = NT_OK;
 
     /* The new fence must stand for the one that it replaces. An equal handle does not prove that:
      * it may be CUDA's per-thread stream, or a new stream where a destroyed one was. */
-    if (at < fences->count) {
+    if (status == NT_OK && at < fences->count) {
         bool is_done = false;
         status = precede(&fences->items[at], device, stream, &is_done);
         fence.writes |= fences->items[at].writes && !is_done;

@@ -24,7 +24,8 @@ typedef struct nt_fences {
 } nt_fences;
 
 /* Notes that what is on `stream` by now reads the memory, or writes it. If that cannot be noted, it
- * waits for the stream instead; so a failure means that the device is beyond use. */
+ * waits for the stream instead; so a failure means that the device is beyond use, or that the
+ * stream is capturing a graph. */
 nt_status nt_fences_add(nt_fences *fences, struct nt_device *device, void *stream, bool writes);
 
 /* These two prepare for a new use: a reader comes after the writers, and a writer after all. One

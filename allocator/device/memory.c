@@ -3,12 +3,14 @@
 #include <assert.h>
 #include <sys/mman.h>
 
+#include "allocator/device/eviction.h"
 #include "allocator/device/pending.h"
-#include "allocator/host/maintenance.h"
 #include "allocator/host/reclaim.h"
 #include "common/log.h"
 #include "common/options.h"
+#include "common/os.h"
 #include "common/stats/budget.h"
+#include "nettensors/device.h"
 
 static_assert((int)NT_MAX_DEVICES <= NT_STAT_DEVICES, "each device has statistics of its own");
 
@@ -107,6 +109,12 @@ static uint64_t trim_pinned(uint64_t bytes)
     return NT_LOAD(pinned_pool.cached_bytes) > 0 ? nt_pool_trim(&pinned_pool, bytes) : 0;
 }
 
+void nt_pinned_shed(void)
+{
+    if (pinner)
+        nt_pool_shed(&pinned_pool);
+}
+
 nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk)
 {
     if (!device->backend->pin || nt_chunk_is_pinned(*chunk))
@@ -135,7 +143,31 @@ nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk)
 
 uint64_t nt_device_limit_bytes(const nt_device *device)
 {
-    return nt_size_resolve(nt_option(NT_OPT_DEVICE_LIMIT)->size, device->facts.memory_bytes);
+    return nt_size_resolve(nt_option(NT_OPT_DEVICE_LIMIT)->size, device->available_bytes);
+}
+
+/* Other programs come and go, and we are not to follow their every move. */
+nt_status nt_device_survey(nt_device *device, uint64_t *free_bytes)
+{
+    uint64_t used_bytes = device->used_bytes;
+    nt_status status = nt_device_measure_free(device, free_bytes);
+    if (status != NT_OK)
+        return status;
+    uint64_t now = nt_min(*free_bytes + used_bytes, device->facts.memory_bytes);
+    uint64_t before = device->available_bytes;
+    if (used_bytes == device->used_bytes &&
+        nt_max(now, before) - nt_min(now, before) > before / 32) {
+        nt_lock_take(&pools_lock);
+        device->available_bytes = now;
+        nt_stats_open_device(device->number, nt_device_limit_bytes(device));
+        nt_lock_drop(&pools_lock);
+    }
+    return NT_OK;
+}
+
+static uint64_t room_bytes(const nt_device *device)
+{
+    return nt_round_down(nt_less(nt_device_limit_bytes(device), device->used_bytes), UNIT_BYTES);
 }
 
 static void refund_device(nt_device *device, uint64_t bytes)
@@ -163,94 +195,7 @@ static size_t step_bytes(const nt_device *device)
                     2 * NT_MIB);
 }
 
-/* Adds a segment, and takes `bytes` of it if `chunk` is not NULL. On NT_ERR_NO_MEMORY, `shortage`
- * says what ran out. */
-static nt_status grow(nt_device *device, nt_pool *pool, size_t bytes, nt_chunk **chunk,
-                      nt_shortage *shortage)
-{
-    uint64_t limit = nt_device_limit_bytes(device);
-    nt_extent extent = {.bytes = nt_round_up(bytes, step_bytes(device)), .cookie = device};
-    if (extent.bytes > nt_less(limit, device->used_bytes))
-        extent.bytes = bytes;
-    *shortage = (nt_shortage){.device = device, .bytes = extent.bytes};
-    if (!try_charge(&device->used_bytes, extent.bytes, limit))
-        return NT_ERR_NO_MEMORY;
-    nt_stats_add_on(device->number, NT_STAT_DEVICE_BYTES, extent.bytes);
-    if (device->facts.is_host_ram && !nt_host_try_take(extent.bytes)) {
-        uncharge_device(device, extent.bytes);
-        shortage->device = NULL;
-        return NT_ERR_NO_MEMORY;
-    }
-    shortage->is_runtimes = true;
-    nt_status status = nt_device_alloc(device, extent.bytes, (void **)&extent.base);
-    if (status != NT_OK)
-        refund_device(device, extent.bytes);
-    else if ((status = nt_pool_add(pool, &extent, bytes, chunk)) != NT_OK)
-        (void)release_segment(&extent);
-    return status;
-}
-
-static nt_pool *pool_for(nt_device *device, size_t bytes)
-{
-    return bytes <= step_bytes(device) / 2 ? &device->small_pool : &device->large_pool;
-}
-
-static void prepare(void *owner, size_t bytes, size_t count)
-{
-    nt_device *device = owner;
-    nt_shortage shortage;
-    size_t each = nt_max(1, step_bytes(device) / bytes);
-    for (size_t made = 0; made < count; made += each) {
-        if (grow(device, pool_for(device, bytes), bytes, NULL, &shortage) != NT_OK)
-            return;
-        nt_stats_add(NT_STAT_CHUNK_PREPARED, each);
-    }
-}
-
-/* `stream` points to the one stream that will use the chunk, or is NULL. */
-static nt_chunk *take_cached(nt_device *device, nt_take *take, void *const *stream)
-{
-    nt_chunk *chunk = stream ? nt_pending_reuse(device, take->bytes, *stream) : NULL;
-    if (chunk)
-        return chunk;
-    nt_pending_retire_oldest();
-    return nt_pool_take(pool_for(device, take->bytes), take);
-}
-
-static nt_status take_chunk(nt_device *device, nt_reclaim_state reclaim, void *const *stream,
-                            nt_chunk **chunk)
-{
-    /* Past this no device has room, and rounding up could overflow. */
-    nt_take take = {.bytes =
-                        nt_round_up(nt_min(reclaim.asked_bytes, (uint64_t)1 << 47), UNIT_BYTES)};
-    nt_pool *pool = pool_for(device, take.bytes);
-    nt_status status = NT_OK;
-    bool is_hit = false;
-    while (status == NT_OK && !(is_hit = (*chunk = take_cached(device, &take, stream)) != NULL)) {
-        nt_shortage shortage;
-        status = grow(device, pool, take.bytes, chunk, &shortage);
-        if (status == NT_OK)
-            break;
-        if (status == NT_ERR_NO_MEMORY)
-            status = nt_reclaim_step(&reclaim, shortage);
-        *chunk = NULL;
-    }
-    nt_stats_add_on(device->number, is_hit ? NT_STAT_DEVICE_HITS : NT_STAT_DEVICE_MISSES, 1);
-    if (status == NT_OK && !is_hit && !reclaim.deadline_ms)
-        nt_maintenance_note_miss(pool, take.bytes, prepare, device);
-    return status;
-}
-
-nt_status nt_device_take(nt_device *device, size_t bytes, bool spare_awaited, nt_chunk **chunk)
-{
-    nt_reclaim_state reclaim = {.asked_bytes = bytes, .spare_awaited = spare_awaited};
-    return take_chunk(device, reclaim, NULL, chunk);
-}
-
-nt_status nt_device_take_for_stream(nt_device *device, size_t bytes, void *stream, nt_chunk **chunk)
-{
-    return take_chunk(device, (nt_reclaim_state){.asked_bytes = bytes}, &stream, chunk);
-}
+/* ---- Giving back */
 
 static uint64_t trim_device(nt_device *device, uint64_t bytes)
 {
@@ -258,7 +203,7 @@ static uint64_t trim_device(nt_device *device, uint64_t bytes)
     return given + nt_pool_trim(&device->small_pool, nt_less(bytes, given));
 }
 
-uint64_t nt_device_trim(nt_device *device, uint64_t bytes)
+uint64_t nt_device_pools_trim(nt_device *device, uint64_t bytes)
 {
     if (device)
         return trim_device(device, bytes);
@@ -268,25 +213,205 @@ uint64_t nt_device_trim(nt_device *device, uint64_t bytes)
     return given;
 }
 
-void nt_device_pools_shed(void)
+/* Evicts, and waits for streams, until *given reaches `wanted` or there is no more to be had. */
+static nt_status give_back(nt_device *device, uint64_t wanted, bool spare_awaited, uint64_t *given)
 {
-    if (pinner)
-        nt_pool_shed(&pinned_pool);
-    for (nt_device *device = nt_device_newest(); device; device = device->older) {
-        nt_pool_shed(&device->small_pool);
-        nt_pool_shed(&device->large_pool);
+    uint64_t deadline_ms = nt_now_ms() + nt_option(NT_OPT_TIMEOUT)->number;
+    for (unsigned round = 0; *given < wanted;) {
+        bool was_coming = nt_in_transit > 0 || nt_pending_bytes(device) > 0;
+        nt_status status = nt_pending_retire(&(size_t){0});
+        *given += nt_device_tier.trim(device, wanted - *given);
+        if (status != NT_OK || *given >= wanted)
+            return status;
+        if (nt_now_ms() >= deadline_ms)
+            return nt_fail_stalled();
+        bool has_victim = nt_pending_bytes(device) < wanted - *given &&
+                          nt_evict_for_segment(device, spare_awaited, &status);
+        if (status != NT_OK && status != NT_ERR_BUSY)
+            return status;
+        if (!has_victim && !was_coming && nt_pending_bytes(device) == 0)
+            break;
+        if (!has_victim || status == NT_ERR_BUSY)
+            nt_pause_between_polls(&round);
     }
+    return NT_OK;
 }
 
-bool nt_device_pools_age(void)
+nt_status nt_device_trim(int device, uint64_t wanted_bytes, uint64_t *given_bytes)
 {
-    nt_device *device = nt_device_newest();
-    bool has_more = pinner && nt_pool_age(&pinned_pool);
-    for (; device; device = device->older) {
-        has_more |= nt_pool_age(&device->small_pool);
-        has_more |= nt_pool_age(&device->large_pool);
+    nt_device *self = NULL;
+    uint64_t given = 0;
+    nt_status status = nt_device_get(device, &self);
+    if (status == NT_OK)
+        status = nt_pending_retire(&(size_t){0});
+    if (status == NT_OK) {
+        (void)trim_pinned(UINT64_MAX);
+        given = nt_device_tier.trim(self, UINT64_MAX);
+        status = give_back(self, wanted_bytes, false, &given);
     }
-    return has_more;
+    if (given_bytes)
+        *given_bytes = given;
+    return status;
+}
+
+/* ---- Taking */
+
+typedef struct chunk_request {
+    nt_device *device;
+    nt_pool *pool; /* its own */
+    size_t bytes;
+    nt_urgency urgency;
+    void *const *stream; /* points to the one stream that will use the chunk, or is NULL */
+    nt_reclaim_state reclaim;
+    nt_shortage shortage; /* what ran out last */
+    bool has_freed_segments;
+    uint64_t free_bytes; /* on the device */
+    nt_chunk *chunk;
+} chunk_request;
+
+/* Adds a segment, and if `chunk` is not NULL takes the request's bytes of it. On NT_ERR_NO_MEMORY,
+ * `shortage` says what ran out. */
+static nt_status add_segment(chunk_request *self, nt_pool *pool, size_t bytes, nt_chunk **chunk)
+{
+    nt_device *device = self->device;
+    nt_extent extent = {.bytes = bytes, .cookie = device};
+    self->shortage = (nt_shortage){.device = device, .bytes = bytes};
+    self->shortage.is_runtimes = bytes <= room_bytes(device) && bytes > self->free_bytes;
+    if (self->shortage.is_runtimes ||
+        !try_charge(&device->used_bytes, bytes, nt_device_limit_bytes(device)))
+        return NT_ERR_NO_MEMORY;
+    nt_stats_add_on(device->number, NT_STAT_DEVICE_BYTES, bytes);
+    if (device->facts.is_host_ram && !nt_host_try_take(bytes)) {
+        uncharge_device(device, bytes);
+        self->shortage.device = NULL;
+        return NT_ERR_NO_MEMORY;
+    }
+    self->shortage.is_runtimes = true;
+    nt_status status = nt_device_alloc(device, bytes, (void **)&extent.base);
+    if (status != NT_OK)
+        refund_device(device, bytes);
+    else if ((status = nt_pool_add(pool, &extent, self->bytes, chunk)) != NT_OK)
+        (void)release_segment(&extent);
+    return status;
+}
+
+/* The limit falls as others take more of the device, and then we give way. A segment that replaces
+ * others takes all their room, so that no sliver is left to be allocated later. */
+static nt_status grow(chunk_request *self)
+{
+    nt_device *device = self->device;
+    nt_status status = nt_device_survey(device, &self->free_bytes);
+    uint64_t excess = nt_less(device->used_bytes, nt_device_limit_bytes(device));
+    if (status == NT_OK && excess > 0 && !self->reclaim.deadline_ms)
+        status = give_back(device, excess, true, &(uint64_t){0});
+    if (status != NT_OK)
+        return status;
+    uint64_t room = room_bytes(device);
+    if (self->has_freed_segments && room >= self->bytes) {
+        status = add_segment(self, &device->large_pool, room, &self->chunk);
+        if (status != NT_ERR_NO_MEMORY)
+            return status;
+    }
+    size_t rounded = nt_round_up(self->bytes, step_bytes(device));
+    return add_segment(self, self->pool, rounded <= room ? rounded : self->bytes, &self->chunk);
+}
+
+static bool is_at_limit(const chunk_request *self)
+{
+    return self->shortage.device && !self->shortage.is_runtimes;
+}
+
+/* What the limit has left would otherwise be allocated piecemeal, in the middle of the work. */
+static void take_up_the_rest(const chunk_request *self)
+{
+    chunk_request rest = *self;
+    uint64_t room = room_bytes(self->device);
+    if (is_at_limit(self) && room > 0 && room < self->bytes)
+        (void)add_segment(&rest, &self->device->large_pool, room, NULL);
+}
+
+/* Takes any chunk that fits, however large its segment; or else works towards one. */
+static nt_run_outcome reuse_in(chunk_request *self, nt_pool *pool, nt_status *status)
+{
+    self->chunk =
+        nt_pool_take(pool, &(nt_take){.bytes = self->bytes, .max_segment_bytes = SIZE_MAX});
+    nt_run_request wanted = {.bytes = self->bytes,
+                             .room_bytes = is_at_limit(self) ? room_bytes(self->device) : 0,
+                             .spare_awaited = self->reclaim.spare_awaited,
+                             .is_patient = nt_now_ms() < self->reclaim.wait_until_ms};
+    return self->chunk ? NT_RUN_COMING : nt_evict_for_run(self->device, pool, wanted, status);
+}
+
+/* One step towards room, which may already set the chunk. */
+static nt_status make_room(chunk_request *self)
+{
+    nt_device *device = self->device;
+    nt_status status = nt_reclaim_check(&self->reclaim, self->shortage);
+    if (status == NT_OK)
+        status = nt_pending_retire(&(size_t){0});
+    if (status != NT_OK)
+        return status;
+    nt_run_outcome outcome = reuse_in(self, self->pool, &status);
+    if (outcome >= NT_RUN_BLOCKED && self->pool != &device->large_pool)
+        outcome = reuse_in(self, &device->large_pool, &status);
+    if (outcome == NT_RUN_BLOCKED && self->urgency == NT_PROMOTED_AGAIN)
+        return nt_reclaim_fail(&self->reclaim, self->shortage);
+    if (outcome >= NT_RUN_BLOCKED) {
+        self->has_freed_segments = is_at_limit(self);
+        return nt_reclaim_step(&self->reclaim, self->shortage);
+    }
+    take_up_the_rest(self);
+    if (outcome == NT_RUN_DEMOTED && status == NT_OK)
+        nt_reclaim_extend_wait(&self->reclaim);
+    else if (!self->chunk && (status == NT_OK || status == NT_ERR_BUSY))
+        nt_pause_between_polls(&self->reclaim.pauses);
+    return status == NT_ERR_BUSY ? NT_OK : status;
+}
+
+static nt_chunk *take_cached(const chunk_request *self)
+{
+    nt_chunk *chunk =
+        self->stream ? nt_pending_reuse(self->device, self->bytes, *self->stream) : NULL;
+    if (chunk)
+        return chunk;
+    nt_pending_retire_oldest();
+    return nt_pool_take(self->pool, &(nt_take){.bytes = self->bytes});
+}
+
+static nt_status take_chunk(nt_device *device, size_t bytes, nt_urgency urgency,
+                            void *const *stream, nt_chunk **chunk)
+{
+    /* Past this no device has room, and rounding up could overflow. */
+    chunk_request self = {.device = device,
+                          .bytes = nt_round_up(nt_min(bytes, (uint64_t)1 << 47), UNIT_BYTES),
+                          .urgency = urgency,
+                          .stream = stream,
+                          .reclaim = {.asked_bytes = bytes, .spare_awaited = urgency != NT_NEEDED}};
+    self.pool = self.bytes <= step_bytes(device) / 2 ? &device->small_pool : &device->large_pool;
+    nt_status status = NT_OK;
+    bool has_grown = false;
+    while (status == NT_OK && !self.chunk && !(self.chunk = take_cached(&self))) {
+        status = grow(&self);
+        has_grown = status == NT_OK;
+        if (status == NT_ERR_NO_MEMORY)
+            status = make_room(&self);
+    }
+    bool is_hit = self.chunk && !has_grown;
+    nt_stats_add_on(device->number, is_hit ? NT_STAT_DEVICE_HITS : NT_STAT_DEVICE_MISSES, 1);
+    if (self.chunk)
+        NT_STORE(self.chunk->holder, &nt_unevictable);
+    *chunk = self.chunk;
+    return status;
+}
+
+nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk)
+{
+    return take_chunk(device, bytes, urgency, NULL, chunk);
+}
+
+nt_status nt_device_take_for_stream(nt_device *device, size_t bytes, void *stream, nt_chunk **chunk)
+{
+    return take_chunk(device, bytes, NT_NEEDED, &stream, chunk);
 }
 
 void nt_device_memory_configure(nt_device *device)
@@ -304,11 +429,8 @@ void nt_device_memory_configure(nt_device *device)
     nt_pool_set_limits(&pinned_pool,
                        nt_chunk_limits(nt_min(nt_pinned_limit_bytes(), nt_host_limit_bytes())));
 
-    /* The two pools share the cap. */
-    nt_pool_limits large = nt_chunk_limits(nt_device_limit_bytes(device));
-    nt_pool_limits small = large;
-    small.cached_bytes /= 16;
-    large.cached_bytes -= small.cached_bytes;
-    nt_pool_set_limits(&device->small_pool, small);
-    nt_pool_set_limits(&device->large_pool, large);
+    nt_pool_limits keep_all = nt_chunk_limits(nt_device_limit_bytes(device));
+    keep_all.cached_bytes = keep_all.chunk_bytes = UINT64_MAX;
+    nt_pool_set_limits(&device->small_pool, keep_all);
+    nt_pool_set_limits(&device->large_pool, keep_all);
 }

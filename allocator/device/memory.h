@@ -2,7 +2,10 @@
  *
  * Pinned memory is never allocated as such. A host chunk is pinned where it lies, when a device
  * first needs it, and from then on is a segment of the pinned pool. So no allocation ever spans the
- * edge of a pinned range, which CUDA's copies do not allow. */
+ * edge of a pinned range, which CUDA's copies do not allow.
+ *
+ * To allocate, free, pin or unpin may wait for a whole device, and deadlock a collective. So no
+ * timer gives segments back, and a full device reuses those that it has (eviction.h). */
 #ifndef NT_ALLOCATOR_DEVICE_MEMORY_H
 #define NT_ALLOCATOR_DEVICE_MEMORY_H
 
@@ -15,11 +18,21 @@ extern const nt_tier nt_device_tier;
 /* Takes up the options in force. */
 void nt_device_memory_configure(nt_device *device);
 
+/* A percentage is of what was ours or free at the last nt_device_survey. */
 uint64_t nt_device_limit_bytes(const nt_device *device);
 
+/* Asks the runtime what is free. */
+nt_status nt_device_survey(nt_device *device, uint64_t *free_bytes);
+
+typedef enum nt_urgency {
+    NT_NEEDED,
+    NT_PROMOTED,      /* evicts no copy that was promoted and is yet to be used */
+    NT_PROMOTED_AGAIN /* nor, since this is a loop, replaces a segment if it could wait for one */
+} nt_urgency;
+
 /* A chunk on a device, for nt_host_give_chunk. Makes room and waits if it must, so hold no fair
- * lock. With `spare_awaited`, copies that were promoted and are yet to be used are not evicted. */
-nt_status nt_device_take(nt_device *device, size_t bytes, bool spare_awaited, nt_chunk **chunk);
+ * lock. */
+nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk);
 
 /* The same, for work that is queued on `stream` from now on: so it may be a chunk that this stream
  * has not finished with. */
@@ -36,10 +49,9 @@ nt_chunk *nt_pinned_take(nt_take *take);
 
 /* As nt_pool_trim: for one device; or, with NULL, for all that is host memory, pinned or a
  * device's. */
-uint64_t nt_device_trim(nt_device *device, uint64_t bytes);
+uint64_t nt_device_pools_trim(nt_device *device, uint64_t bytes);
 
-/* As nt_pool_age and nt_pool_shed, for the pinned pool and every device's. */
-bool nt_device_pools_age(void);
-void nt_device_pools_shed(void);
+/* As nt_pool_shed. */
+void nt_pinned_shed(void);
 
 #endif

@@ -69,6 +69,8 @@ static void account(const pending *entry, uint64_t sign)
 
 void nt_pending_add(nt_device *device, nt_memory memory, nt_fences *fences)
 {
+    if (device)
+        NT_STORE(memory.chunk->holder, NULL);
     (void)nt_fences_prune(fences);
     pending *entry = fences->count > 0 ? malloc(sizeof *entry) : NULL;
     if (!entry) {
@@ -213,14 +215,15 @@ void nt_pending_finish(void)
     uint64_t timeout_ms = nt_option(NT_OPT_TIMEOUT)->number;
     uint64_t deadline_ms = nt_now_ms() + timeout_ms;
     size_t retired = 0;
-    for (unsigned round = 0; nt_pending_retire(&retired) == NT_OK && has_any();) {
+    nt_status status = NT_OK;
+    for (unsigned round = 0; (status = nt_pending_retire(&retired)) == NT_OK && has_any();) {
         if (retired > 0)
             deadline_ms = nt_now_ms() + timeout_ms;
         else if (nt_now_ms() >= deadline_ms)
             break;
         nt_pause_between_polls(&round);
     }
-    if (has_any())
+    if (has_any() && status != NT_ERR_CANCELLED)
         nt_warn("%s of freed memory still waits for a stream",
                 NT_SIZE(nt_stats_get(NT_STAT_PENDING_BYTES)));
 }

@@ -2,24 +2,14 @@
 
 #include <stdlib.h>
 
-#include "allocator/core/gc.h"
+#include "allocator/device/eviction.h"
 #include "allocator/device/memory.h"
 #include "allocator/device/pending.h"
 #include "allocator/device/transfer.h"
 #include "allocator/pool/pool.h"
-#include "common/log.h"
 #include "common/options.h"
 #include "common/os.h"
 #include "common/stats/read_window.h"
-
-#define PASSED_OVER_NS 100000000
-
-enum {
-    CANDIDATES = 64 /* from each end of the order of use: the overdue, and those due last */
-};
-
-static void demote_idle(void);
-static nt_gc_task idle_chore = {.run = demote_idle};
 
 static uint64_t key_of(const nt_pair *pair, nt_span span)
 {
@@ -31,23 +21,16 @@ static uint64_t device_bytes_of(const nt_replica *replica)
     return replica->is_in_host_memory ? 0 : replica->chunk->bytes;
 }
 
-/* Under nt_pairs_lock. */
-static bool is_crowded(const nt_device *device)
-{
-    return device->resident_bytes > nt_device_limit_bytes(device) / 4 * 3 &&
-           device->resident_bytes > device->held_bytes;
-}
-
 /* Moves a replica to the recent end of the order, and drops nt_pairs_lock. */
 static void touch_and_unlock(nt_replica *replica)
 {
     nt_list_remove(&replica->link);
     nt_list_append(&replica->device->replicas_by_use, &replica->link);
     replica->last_use_ms = nt_now_ms();
-    bool crowded = is_crowded(replica->device);
+    bool crowded = nt_device_is_crowded(replica->device);
     nt_lock_drop(&nt_pairs_lock);
     if (crowded)
-        nt_gc_schedule(&idle_chore, nt_option(NT_OPT_DEMOTE_IDLE)->number);
+        nt_evict_idle_later();
 }
 
 /* How an acquire finds the replica. Under nt_pairs_lock. */
@@ -90,6 +73,7 @@ void nt_replica_drop(nt_replica *replica)
     nt_in_transit++;
     nt_lock_take(&nt_pairs_lock);
     nt_list_remove(&replica->link);
+    NT_STORE(replica->chunk->holder, NULL);
     replica->device->resident_bytes -= device_bytes_of(replica);
     nt_stats_add_on(replica->device->number, NT_STAT_DEVICE_COPY_BYTES, -device_bytes_of(replica));
     nt_lock_drop(&nt_pairs_lock);
@@ -114,137 +98,6 @@ nt_status nt_replica_demote(nt_replica *replica)
     nt_stats_add_on(replica->device->number, NT_STAT_DEMOTIONS, 1);
     nt_replica_drop(replica);
     return NT_OK;
-}
-
-static bool may_leave(const nt_replica *replica)
-{
-    return replica->hold_count == 0 && !replica->is_in_host_memory;
-}
-
-static bool is_passed_over(const nt_replica *replica, uint64_t now_ns)
-{
-    return replica->passed_over_ns > 0 && now_ns < replica->passed_over_ns + PASSED_OVER_NS;
-}
-
-/* What a stream still writes comes after all others, and those take it in turns to be polled. */
-static bool goes_before(const nt_replica *a, const nt_replica *b, uint64_t now_ns)
-{
-    if (is_passed_over(a, now_ns) || is_passed_over(b, now_ns))
-        return a->passed_over_ns < b->passed_over_ns;
-    const nt_history *history = &a->device->history;
-    return nt_policy_rank(history, &a->usage) > nt_policy_rank(history, &b->usage);
-}
-
-/* Choosers run under nt_pairs_lock, and return NULL if nothing is to go. */
-typedef nt_replica *chooser(nt_device *device);
-
-static nt_replica *choose_any(nt_device *device)
-{
-    nt_replica *best = NULL;
-    uint64_t now_ns = nt_now_ns();
-    for (int from_oldest = 0; from_oldest < 2; from_oldest++) {
-        nt_list *link = &device->replicas_by_use;
-        for (size_t seen = 0; seen < CANDIDATES;) {
-            link = from_oldest ? link->next : link->prev;
-            if (link == &device->replicas_by_use)
-                break;
-            nt_replica *replica = NT_CONTAINER_OF(link, nt_replica, link);
-            if (may_leave(replica) && (!best || goes_before(replica, best, now_ns)))
-                best = replica;
-            seen += may_leave(replica) && !is_passed_over(replica, now_ns) &&
-                    nt_policy_rank(&device->history, &replica->usage) > 0;
-        }
-    }
-    return best;
-}
-
-static nt_replica *choose_unawaited(nt_device *device)
-{
-    nt_replica *best = choose_any(device);
-    return best && nt_policy_rank(&device->history, &best->usage) > 0 ? best : NULL;
-}
-
-static nt_replica *choose_idle(nt_device *device)
-{
-    uint64_t idle_ms = nt_option(NT_OPT_DEMOTE_IDLE)->number;
-    if (!is_crowded(device))
-        return NULL;
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a replica leaves the list before it is freed */
-    NT_LIST_FOR_EACH (nt_replica, replica, &device->replicas_by_use, link) {
-        if (may_leave(replica) && !is_passed_over(replica, nt_now_ns()))
-            return replica->last_use_ms + idle_ms <= nt_now_ms() ? replica : NULL;
-    }
-    return NULL;
-}
-
-static bool is_still_there(const nt_pair *pair, const nt_replica *wanted, nt_span span)
-{
-    size_t cursor = SIZE_MAX;
-    nt_replica *replica = NULL;
-    while ((replica = nt_pair_next_replica(pair, span, &cursor)) && replica != wanted)
-        continue;
-    return replica != NULL;
-}
-
-static nt_status demote_unless_written(nt_replica *replica)
-{
-    if (!nt_transfer_write_back_would_wait(replica, replica->span)) {
-        int device = replica->device->number;
-        nt_status status = nt_replica_demote(replica);
-        nt_stats_add_on(device, NT_STAT_DEVICE_EVICTIONS, status == NT_OK);
-        return status;
-    }
-    nt_lock_take(&nt_pairs_lock);
-    replica->passed_over_ns = nt_now_ns();
-    nt_lock_drop(&nt_pairs_lock);
-    return NT_ERR_BUSY;
-}
-
-/* While we wait for the victim's fair lock it may be used, or go. Then the caller simply tries
- * again. */
-static bool demote_chosen(nt_device *device, chooser *choose, nt_status *status)
-{
-    *status = NT_OK;
-    nt_lock_take(&nt_pairs_lock);
-    nt_replica *victim = choose(device);
-    if (!victim) {
-        nt_lock_drop(&nt_pairs_lock);
-        return false;
-    }
-    nt_pair *pair = victim->pair;
-    nt_span span = victim->span;
-    nt_pair_begin_locked(pair);
-    if (is_still_there(pair, victim, span) && victim->device == device && may_leave(victim))
-        *status = demote_unless_written(victim);
-    nt_pair_end(pair);
-    return true;
-}
-
-bool nt_replicas_evict(nt_device *device, bool spare_awaited, nt_status *status)
-{
-    return demote_chosen(device, spare_awaited ? choose_unawaited : choose_any, status);
-}
-
-static void demote_idle(void)
-{
-    bool crowded = false;
-    for (nt_device *device = nt_device_newest(); device; device = device->older) {
-        nt_status status = NT_OK;
-        size_t busy_count = 0;
-        while (busy_count < CANDIDATES && !nt_gc_is_stopping() &&
-               demote_chosen(device, choose_idle, &status)) {
-            busy_count += status == NT_ERR_BUSY;
-            if (status != NT_OK && status != NT_ERR_BUSY) {
-                nt_info("cannot demote an idle copy: %s", nt_last_error());
-                break;
-            }
-        }
-        nt_lock_take(&nt_pairs_lock);
-        crowded |= is_crowded(device);
-        nt_lock_drop(&nt_pairs_lock);
-    }
-    if (crowded)
-        nt_gc_schedule(&idle_chore, nt_option(NT_OPT_DEMOTE_IDLE)->number / 2 + 1);
 }
 
 /* ---- Arriving */
@@ -294,8 +147,9 @@ static nt_status take_memory(nt_replica *replica, nt_purpose purpose, bool needs
     nt_lock_take(&nt_pairs_lock);
     replica->usage = nt_policy_miss(&device->history, key_of(replica->pair, replica->span));
     nt_lock_drop(&nt_pairs_lock);
-    status = nt_device_take(device, nt_span_count(replica->span), purpose == NT_FOR_PROMOTION,
-                            &replica->chunk);
+    nt_urgency urgency = replica->usage.last ? NT_PROMOTED_AGAIN : NT_PROMOTED;
+    status = nt_device_take(device, nt_span_count(replica->span),
+                            purpose == NT_FOR_PROMOTION ? urgency : NT_NEEDED, &replica->chunk);
     if (status == NT_OK)
         replica->address = replica->chunk->base;
     return status;
@@ -313,6 +167,7 @@ static nt_status admit(const nt_replica *new_file, nt_replica **replica)
     }
     nt_list_init(&made->link);
     nt_lock_take(&nt_pairs_lock);
+    NT_STORE(made->chunk->holder, made);
     made->device->resident_bytes += device_bytes_of(made);
     touch_and_unlock(made);
     nt_stats_add_on(made->device->number, NT_STAT_DEVICE_COPY_BYTES, device_bytes_of(made));

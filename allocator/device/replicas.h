@@ -1,5 +1,4 @@
-/* Making replicas, keeping each device's in the order of their use, and demoting them.
- */
+/* Making replicas, keeping each device's in the order of their use, and demoting one. */
 #ifndef NT_ALLOCATOR_DEVICE_REPLICAS_H
 #define NT_ALLOCATOR_DEVICE_REPLICAS_H
 
@@ -31,11 +30,6 @@ nt_status nt_replica_demote(nt_replica *replica);
 void nt_replica_drop(nt_replica *replica);
 
 /* The rest need that no fair lock is held. */
-
-/* Demotes the replica that the policy ranks highest. False if there is none to demote; *status is a
- * failure if that one could not be written back: NT_ERR_BUSY, with no sentence, if a stream still
- * writes it. Then the next call chooses another, if there is one. */
-bool nt_replicas_evict(nt_device *device, bool spare_awaited, nt_status *status);
 
 typedef struct nt_census {
     uint64_t held_bytes;

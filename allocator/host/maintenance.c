@@ -31,8 +31,7 @@ NT_HOLD_ACROSS_FORK(demand_lock, NULL)
 
 static void age_pools(void)
 {
-    bool has_more = nt_upper_tier && nt_upper_tier->age();
-    if (nt_host_age() || has_more)
+    if (nt_host_age())
         nt_maintenance_note_cached();
 }
 

@@ -54,7 +54,7 @@ nt_status nt_fail_host_limit(uint64_t bytes)
                    nt_describe_use(&tally, pending_bytes_of(NULL)).text);
 }
 
-static nt_status fail(const nt_reclaim_state *reclaim, nt_shortage shortage)
+nt_status nt_reclaim_fail(const nt_reclaim_state *reclaim, nt_shortage shortage)
 {
     return shortage.device ? nt_upper_tier->fail(shortage, reclaim->asked_bytes)
                            : nt_fail_host_limit(reclaim->asked_bytes);
@@ -97,7 +97,7 @@ static bool trim_host(nt_shortage shortage)
     return true;
 }
 
-static void extend_wait(nt_reclaim_state *reclaim)
+void nt_reclaim_extend_wait(nt_reclaim_state *reclaim)
 {
     uint64_t timeout_ms = nt_option(NT_OPT_TIMEOUT)->number;
     reclaim->wait_until_ms = nt_now_ms() + nt_min(timeout_ms / 2, MAX_TIMEOUT_MS);
@@ -122,7 +122,7 @@ static bool take_step(nt_reclaim_state *reclaim, nt_shortage shortage, nt_status
             *status = NT_OK;
             nt_pause_between_polls(&reclaim->pauses);
         } else {
-            extend_wait(reclaim); /* or one slow kernel would empty the device */
+            nt_reclaim_extend_wait(reclaim); /* or one slow kernel would empty the device */
         }
         return true;
     }
@@ -132,20 +132,28 @@ static bool take_step(nt_reclaim_state *reclaim, nt_shortage shortage, nt_status
     return true;
 }
 
-nt_status nt_reclaim_step(nt_reclaim_state *reclaim, nt_shortage shortage)
+nt_status nt_reclaim_check(nt_reclaim_state *reclaim, nt_shortage shortage)
 {
     uint64_t now_ms = nt_now_ms();
     if (!reclaim->deadline_ms) {
         reclaim->deadline_ms = now_ms + nt_option(NT_OPT_TIMEOUT)->number;
-        extend_wait(reclaim);
+        nt_reclaim_extend_wait(reclaim);
     }
     if (now_ms >= reclaim->deadline_ms || reclaim->asked_bytes > max_bytes(shortage.device))
-        return fail(reclaim, shortage);
+        return nt_reclaim_fail(reclaim, shortage);
+    return NT_OK;
+}
+
+nt_status nt_reclaim_step(nt_reclaim_state *reclaim, nt_shortage shortage)
+{
+    nt_status status = nt_reclaim_check(reclaim, shortage);
+    if (status != NT_OK)
+        return status;
 
     /* Another thread may have made room since the caller looked, so one empty step proves nothing.
      */
-    nt_status status = NT_OK;
     bool found_nothing_before = reclaim->found_nothing;
     reclaim->found_nothing = !take_step(reclaim, shortage, &status);
-    return reclaim->found_nothing && found_nothing_before ? fail(reclaim, shortage) : status;
+    return reclaim->found_nothing && found_nothing_before ? nt_reclaim_fail(reclaim, shortage)
+                                                          : status;
 }

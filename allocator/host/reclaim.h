@@ -26,6 +26,12 @@ typedef struct nt_reclaim_state {
 /* Fails with the limit, what is in use, and the largest tags. */
 nt_status nt_reclaim_step(nt_reclaim_state *reclaim, nt_shortage shortage);
 
+/* Its parts, for a caller with steps of its own. The first starts the clock, and fails if time is
+ * up or live memory rules the request out. The second restarts the wait of step 3. */
+nt_status nt_reclaim_check(nt_reclaim_state *reclaim, nt_shortage shortage);
+void nt_reclaim_extend_wait(nt_reclaim_state *reclaim);
+nt_status nt_reclaim_fail(const nt_reclaim_state *reclaim, nt_shortage shortage);
+
 /* That error, for a request that is above NT_HOST_LIMIT. */
 nt_status nt_fail_host_limit(uint64_t bytes);
 

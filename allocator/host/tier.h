@@ -23,7 +23,6 @@ typedef struct nt_tier {
     /* Its cached chunks: see pool.h. */
     nt_chunk *(*take_pinned)(nt_take *take);
     uint64_t (*trim)(struct nt_device *device, uint64_t bytes);
-    bool (*age)(void);
     void (*shed)(void);
 
     /* Its frees that wait for a stream: see device/pending.h. */
@@ -31,7 +30,7 @@ typedef struct nt_tier {
     nt_status (*retire)(size_t *count);
     uint64_t (*pending_bytes)(const struct nt_device *device);
 
-    /* Its live copies. The first is as nt_replicas_evict. */
+    /* Its live copies. The first is as nt_evict_for_segment. */
     bool (*demote)(struct nt_device *device, bool spare_awaited, nt_status *status);
     void (*tally_host_ram)(nt_tally *tally);
 

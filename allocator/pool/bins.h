@@ -13,7 +13,8 @@ typedef struct nt_chunk {
     struct nt_chunk *after;
     struct nt_segment *segment;
     char *base;
-    size_t bytes; /* at least 64 */
+    size_t bytes;         /* at least 64 */
+    void *_Atomic holder; /* of a device's chunk, while it is taken: see device/eviction.h */
     bool is_free;
 } nt_chunk;
 

@@ -201,6 +201,7 @@ nt_status nt_pool_add(nt_pool *pool, const nt_extent *extent, size_t bytes, nt_c
         nt_list_append(&pool->segments, &segment->link);
         nt_chunk *whole = nt_slab_take(&pool->chunk_records);
         *whole = (nt_chunk){.segment = segment, .base = extent->base, .bytes = extent->bytes};
+        segment->first = whole;
         if (!chunk) {
             nt_bins_add(&pool->bins, whole);
         } else {

@@ -30,6 +30,7 @@ typedef struct nt_segment {
     nt_list link;
     nt_extent extent;
     nt_pool *pool;
+    nt_chunk *first;
     bool is_recent; /* a part was freed since the last nt_pool_age */
 } nt_segment;
 

@@ -11,7 +11,7 @@ target_compile_definitions(bench_allocator PRIVATE
                            NT_WORKER="$<TARGET_FILE:bench_allocator_worker>")
 add_dependencies(bench_allocator bench_allocator_worker)
 
-if(TARGET nt_module_cuda)
+if(NT_HAS_NVCC)
     find_package(CUDAToolkit REQUIRED)
     nt_add_program(bench_cuda cuda.c)
     target_link_libraries(bench_cuda PRIVATE CUDA::cudart_static)

@@ -5,7 +5,7 @@ if(TARGET nt_module_opencl)
     add_dependencies(example_opencl nt_modules)
 endif()
 
-if(TARGET nt_module_cuda)
+if(NT_HAS_NVCC)
     find_package(CUDAToolkit REQUIRED)
     add_executable(example_cuda)
     nt_add_kernels(example_cuda cuda.cu)

@@ -39,7 +39,10 @@ typedef enum nt_access {
  *
  * Any number of holds may overlap, but one that writes may overlap only those on the same copy:
  * anything else is NT_ERR_BUSY. A device with no room makes some; failing that, `address` may be
- * host memory that it can reach (NT_ZERO_COPY). */
+ * host memory that it can reach (NT_ZERO_COPY).
+ *
+ * This and nt_release fail with NT_ERR_UNSUPPORTED on a stream that is capturing a CUDA graph.
+ * Acquire before the capture, and release after the graph's last launch. */
 NT_API nt_status nt_acquire(const void *ptr, size_t length, int device, nt_access access,
                             void *stream, void **address);
 
@@ -54,6 +57,12 @@ NT_API nt_status nt_promote(const void *ptr, size_t length, int device);
 
 /* Writes back and drops each device copy that overlaps the range and that nobody holds. */
 NT_API nt_status nt_demote(const void *ptr, size_t length);
+
+/* A device's memory is kept for reuse, since freeing it may wait for all the device's work. This
+ * gives back what is unused, and unused pinned memory. If that is less than `wanted_bytes`, it
+ * demotes copies that nobody holds, and waits for their streams, until it is enough or none is left
+ * that would help. `given_bytes` (may be NULL) gets the device's part. */
+NT_API nt_status nt_device_trim(int device, uint64_t wanted_bytes, uint64_t *given_bytes);
 
 /* The number of devices. If it is 0, nt_last_error says why. */
 NT_API int nt_device_count(void);
@@ -71,9 +80,10 @@ typedef struct nt_device_info {
     uint64_t thread_bytes; /* the copies that this thread caused */
     int is_host_ram;       /* so it counts against NT_HOST_LIMIT too */
     int reaches_host;      /* so it can fall back on host memory */
-    void *context; /* OpenCL: the cl_context for your kernels and queues. Do not release it */
-    void *handle;  /* OpenCL: the cl_device_id */
-    void *stream;  /* what a NULL stream stands for */
+    void *context;       /* OpenCL: the cl_context for your kernels and queues. Do not release it */
+    void *handle;        /* OpenCL: the cl_device_id */
+    void *stream;        /* what a NULL stream stands for */
+    uint64_t free_bytes; /* that no process has taken; OpenCL knows only of this one */
 } nt_device_info;
 
 /* Starts a device if need be, and describes it. Pass sizeof *info: later releases may add fields.

@@ -9,11 +9,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define NT_BACKEND_SYMBOL "nt_backend_1"
+#include "nettensors/core.h"
+
+#define NT_BACKEND_SYMBOL "nt_backend_2"
 
 enum {
     NT_MAX_DEVICES = 64
 };
+
+typedef struct nt_discovery {
+    int count;
+    bool has_driver; /* so that a count of 0 is a fault, and no reason to try another back end */
+    char text[480];  /* which runtime it is; or why there is no device */
+} nt_discovery;
 
 typedef struct nt_device_facts {
     char name[128];
@@ -32,24 +40,25 @@ typedef struct nt_device_handles {
 
 typedef struct nt_thread_state {
     void *context;
-    int mode;
+    unsigned mode;
 } nt_thread_state;
 
 typedef struct nt_backend {
     const char *name;
     const char *(*explain)(int code);
-    bool (*is_out_of_memory)(int code);
+    nt_status (*classify)(int code); /* NT_ERR_NO_MEMORY, _CANCELLED (at exit) or _DEVICE */
 
-    /* These two start no device. `count` is called once, before anything else. */
-    int (*count)(int *count);
+    /* These two start no device. The first is called once, before all else, with zeros. */
+    void (*discover)(nt_discovery *found);
     int (*describe)(int device, nt_device_facts *facts);
 
     /* Each function below, but for `drop`, is called between these two, which make `device` the
      * thread's and then put all back as it was. NULL if the runtime keeps nothing by thread. */
     int (*enter)(int device, nt_thread_state *saved);
-    void (*leave)(const nt_thread_state *saved);
+    void (*leave)(int device, nt_thread_state *saved);
 
     int (*start)(int device, nt_device_handles *handles);
+    int (*measure_free)(size_t *bytes); /* NULL if the runtime cannot say */
     int (*alloc)(const nt_device_handles *handles, size_t bytes, void **address);
     int (*free)(const nt_device_handles *handles, void *address);
 
@@ -60,6 +69,9 @@ typedef struct nt_backend {
 
     /* Queues a copy. It lies within one allocation or one pinned range on each side. */
     int (*copy)(void *into, const void *from, size_t bytes, void *stream);
+
+    /* Whether work on the stream would go into a graph, and not run. NULL if it never does. */
+    int (*is_capturing)(void *stream, bool *answer);
 
     /* An event is done once all that was queued on its stream before it is. It gets there without
      * further calls, and may be dropped sooner, even while a stream is to follow it. */

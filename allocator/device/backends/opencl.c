@@ -35,9 +35,9 @@ static const char *explain(int code)
     }
 }
 
-static bool is_out_of_memory(int code)
+static nt_status classify(int code)
 {
-    return code == CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    return code == CL_MEM_OBJECT_ALLOCATION_FAILURE ? NT_ERR_NO_MEMORY : NT_ERR_DEVICE;
 }
 
 static cl_device_svm_capabilities sharing_of(cl_device_id device)
@@ -60,21 +60,21 @@ static void add_devices(cl_platform_id platform, cl_device_type types, int *coun
     }
 }
 
-static int count_devices(int *count)
+static void discover(nt_discovery *found)
 {
     static const cl_device_type best_first[] = {CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR,
                                                 CL_DEVICE_TYPE_CPU};
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
     cl_int code = clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count);
-    if (code != CL_SUCCESS)
-        return code;
-    *count = 0;
-    for (size_t type = 0; type < sizeof best_first / sizeof *best_first; type++) {
+    for (size_t type = 0; code == CL_SUCCESS && type < sizeof best_first / sizeof *best_first;
+         type++) {
         for (cl_uint i = 0; i < platform_count && i < MAX_PLATFORMS; i++)
-            add_devices(platforms[i], best_first[type], count);
+            add_devices(platforms[i], best_first[type], &found->count);
     }
-    return *count > 0 ? CL_SUCCESS : CL_DEVICE_NOT_FOUND;
+    (void)snprintf(found->text, sizeof found->text, "%s",
+                   found->count > 0 ? "shared virtual memory"
+                                    : explain(code ? code : CL_DEVICE_NOT_FOUND));
 }
 
 static int describe(int device, nt_device_facts *facts)
@@ -170,11 +170,11 @@ static int drain(void *stream)
     return clFinish(stream);
 }
 
-__attribute__((visibility("default"))) const nt_backend nt_backend_1 = {
+__attribute__((visibility("default"))) const nt_backend nt_backend_2 = {
     .name = "opencl",
     .explain = explain,
-    .is_out_of_memory = is_out_of_memory,
-    .count = count_devices,
+    .classify = classify,
+    .discover = discover,
     .describe = describe,
     .start = start,
     .alloc = alloc,

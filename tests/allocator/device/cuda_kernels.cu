@@ -10,7 +10,7 @@ static __global__ void fold(rig_kernel kernel)
                          (kernel.from ? kernel.from[i] : 0) + kernel.add;
 }
 
-cudaError_t cuda_queue_kernel(cudaStream_t stream, rig_kernel kernel)
+unsigned cuda_queue_kernel(cudaStream_t stream, rig_kernel kernel)
 {
     fold<<<256, 256, 0, stream>>>(kernel);
     return cudaGetLastError();
@@ -24,7 +24,7 @@ static void wait_at_gate(void *is_open)
         usleep(1000);
 }
 
-cudaError_t cuda_queue_gate(cudaStream_t stream, int *is_open)
+unsigned cuda_queue_gate(cudaStream_t stream, int *is_open)
 {
     return cudaLaunchHostFunc(stream, wait_at_gate, is_open);
 }

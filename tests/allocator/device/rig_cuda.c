@@ -7,9 +7,9 @@
 static int gates[64];
 static size_t gate_count;
 
-static void check(cudaError_t code)
+static void check(unsigned code)
 {
-    if (code != cudaSuccess) {
+    if (code != 0) {
         fprintf(stderr, "CUDA: %s\n", cudaGetErrorString(code));
         abort();
     }
@@ -31,9 +31,9 @@ void rig_start(void)
 
 void *rig_stream_new(int device)
 {
-    cudaStream_t stream = NULL;
+    struct CUstream_st *stream = NULL;
     check(cudaSetDevice(device));
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    check(cudaStreamCreateWithFlags(&stream, NT_CUDA_NON_BLOCKING));
     return stream;
 }
 
@@ -52,7 +52,7 @@ void rig_launch(int device, void *stream, rig_kernel kernel)
 
 void rig_stall(int device, void *stream)
 {
-    check(gate_count < NT_COUNT_OF(gates) ? cudaSetDevice(device) : cudaErrorInvalidValue);
+    check(gate_count < NT_COUNT_OF(gates) ? cudaSetDevice(device) : CUDA_BAD_VALUE);
     check(cuda_queue_gate(stream, &gates[gate_count++]));
 }
 

@@ -1,5 +1,9 @@
 #include "tests/allocator/device/suite.h"
 
+#include <stdlib.h>
+
+#include "allocator/device/pending.h"
+
 nt_device_info device_info(int device)
 {
     nt_device_info info;
@@ -13,6 +17,16 @@ uint32_t *new_counting(size_t bytes, uint32_t first)
     assert_ok(status_of(words));
     for (size_t i = 0; i < bytes / 4; i++)
         words[i] = first + (uint32_t)i;
+    return words;
+}
+
+uint32_t *new_pinned(size_t bytes, uint32_t first)
+{
+    uint32_t *words = new_counting(bytes, first);
+    assert_ok(visit(words, bytes, 0, NULL));
+    assert_ok(nt_demote(words, bytes));
+    while (stat_now("pending.bytes") > 0)
+        assert_ok(nt_pending_retire(&(size_t){0}));
     return words;
 }
 
@@ -58,14 +72,19 @@ nt_status visit(const void *ptr, size_t bytes, int device, void *stream)
 
 int main(int argc, char **argv)
 {
+#ifdef NT_ON_STANDIN
+    play_cuda_part(argv[argc - 1]);
+#endif
     rig_start();
     if (argc > 1)
         return argv[1][0] == '/' ? exit_with_a_file_on_the_device(argv[1])
                                  : exit_with_work_in_flight();
+    cmocka_set_test_filter(getenv("NT_TEST_ONLY"));
     int failures = run_coherence_tests() + run_limit_tests() + run_promotion_tests();
     failures += run_stall_tests() + run_torch_allocator_tests() + run_random_tests();
+    failures += run_steady_state_tests();
 #ifdef NT_ON_STANDIN
-    failures += run_standin_tests();
+    failures += run_standin_tests() + run_cuda_rule_tests();
 #endif
     return failures > 0;
 }

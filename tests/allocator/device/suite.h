@@ -11,7 +11,12 @@ int run_torch_allocator_tests(void);
 int run_promotion_tests(void);
 int run_random_tests(void);
 int run_stall_tests(void);
+int run_steady_state_tests(void);
 int run_standin_tests(void);
+int run_cuda_rule_tests(void);
+
+/* Plays a part that needs a process of its own, if `name` is one. It does not return then. */
+void play_cuda_part(const char *name);
 
 /* What the process does when it is started with "exit", and with a path. */
 int exit_with_work_in_flight(void);
@@ -29,6 +34,10 @@ nt_status add_on_device(int device, void *stream, uint32_t *words, size_t bytes,
 
 /* Acquires the words on the host, and tells whether they count up from `first`. */
 bool counts_from(const uint32_t *words, size_t bytes, uint32_t first);
+
+/* As new_counting, but pinned already, and with the staging buffer made. Pinning waits for the
+ * whole device, so a test does it before it stalls a stream. */
+uint32_t *new_pinned(size_t bytes, uint32_t first);
 
 /* Acquires for reading, and releases. */
 nt_status visit(const void *ptr, size_t bytes, int device, void *stream);

@@ -105,10 +105,9 @@ static void device_that_uses_host_ram_counts_against_the_host_limit(void **state
     nt_free(more);
 }
 
-/* Queues a copy of a new tensor into `result`, and frees that tensor. Returns where it was. */
-static nt_info queue_copy_and_free(void *stream, uint32_t *result, size_t bytes)
+/* Queues a copy of a tensor into `result`, and frees that tensor. Returns where it was. */
+static nt_info queue_copy_and_free(void *stream, uint32_t *result, uint32_t *words, size_t bytes)
 {
-    uint32_t *words = new_counting(bytes, 42);
     assert_ok(run_on_device(0, stream, (rig_kernel){result, words, bytes / 4, 0, 0}));
     nt_info info = info_of(words);
     assert_ok(status_of_free(words));
@@ -120,11 +119,11 @@ static void freed_memory_is_not_reused_while_a_stream_may_use_it(void **state)
     (void)state;
     void *stream = rig_stream_new(0);
     uint32_t *result = nt_alloc(NT_MIB);
+    uint32_t *words = new_pinned(NT_MIB, 42);
     rig_stall(0, stream);
-    nt_info freed = queue_copy_and_free(stream, result, NT_MIB);
+    nt_info freed = queue_copy_and_free(stream, result, words, NT_MIB);
     assert_int_equal(stat_now("pending.bytes"), 2 * NT_MIB);
-    uint32_t *next = new_counting(NT_MIB, 0);
-    assert_ok(visit(next, NT_MIB, 0, NULL));
+    uint32_t *next = nt_alloc_with(NT_MIB, 0, NULL, NT_ALLOC_PROMOTED);
     assert_ptr_not_equal(next, freed.base);
     assert_ptr_not_equal(info_of(next).device_ptr, freed.device_ptr);
     rig_resume();
@@ -150,7 +149,7 @@ static void allocation_at_the_limit_waits_for_pending_frees_until_its_deadline(v
                         will_resume ? "60" : "50ms"));
         void *stream = rig_stream_new(0);
         pthread_t thread;
-        uint32_t *freed = nt_alloc(6 * NT_MIB);
+        uint32_t *freed = new_pinned(6 * NT_MIB, 0);
         uint32_t *next = nt_alloc(6 * NT_MIB);
         rig_stall(0, stream);
         assert_ok(run_on_device(0, stream, (rig_kernel){.into = freed, .count = 6 * NT_MIB / 4}));
@@ -173,9 +172,10 @@ static void host_acquire_behind_a_stalled_stream_times_out(void **state)
 {
     (void)state;
     void *stream = rig_stream_new(0);
-    uint32_t *words = new_counting(NT_MIB, 0);
-    rig_stall(0, stream);
+    uint32_t *words = new_pinned(NT_MIB, 0);
+    assert_ok(visit(words, NT_MIB, 0, stream));
     restart("NT_TIMEOUT=20ms");
+    rig_stall(0, stream);
     assert_ok(add_on_device(0, stream, words, NT_MIB, 1));
     assert_fails(visit(words, NT_MIB, NT_HOST, NULL), NT_ERR_TIMEOUT, "NT_TIMEOUT (20ms)");
     rig_resume();
@@ -211,12 +211,12 @@ static void loop_that_never_waits_runs_in_flat_memory(void **state)
 static void idle_copies_leave_a_crowded_device_in_the_background(void **state)
 {
     (void)state;
-    restart("NT_DEVICE_LIMIT=8M NT_DEMOTE_IDLE=5ms NT_CHUNK_IDLE=5ms");
+    restart("NT_DEVICE_LIMIT=8M NT_DEMOTE_IDLE=5ms");
     uint32_t *cold = new_counting(3 * NT_MIB, 0);
     uint32_t *held = new_counting(4 * NT_MIB, 0);
     assert_ok(add_on_device(0, NULL, cold, 3 * NT_MIB, 1));
     assert_ok(nt_acquire(held, NT_TO_END, 0, NT_READ, NULL, NULL));
-    await_stat("device.bytes", 4 * NT_MIB, 4 * NT_MIB);
+    await_stat("device.copy_bytes", 4 * NT_MIB, 4 * NT_MIB);
     assert_int_equal(info_of(cold).state, NT_ON_HOST);
     assert_true(counts_from(cold, 3 * NT_MIB, 1));
     assert_ok(nt_release(held, NT_TO_END, 0, NULL));
@@ -269,7 +269,7 @@ int exit_with_work_in_flight(void)
     kept[0] = nt_alloc_temporary(64 * NT_MIB);
     kept[1] = nt_alloc(NT_MIB);
     for (int round = 0; round < 20; round++)
-        (void)queue_copy_and_free(NULL, kept[1], NT_MIB);
+        (void)queue_copy_and_free(NULL, kept[1], new_counting(NT_MIB, 0), NT_MIB);
     return (int)nt_promote(kept[0], NT_TO_END, 0);
 }
 

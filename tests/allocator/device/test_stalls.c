@@ -47,8 +47,10 @@ static void eviction_passes_over_what_a_stream_still_writes(void **state)
 {
     (void)state;
     restart("NT_DEVICE_LIMIT=7M NT_ZERO_COPY=off NT_DEMOTE_IDLE=1ms");
+    uint32_t *tensors[3];
+    for (size_t i = 0; i < 3; i++)
+        tensors[i] = new_pinned(3 * NT_MIB, 0);
     void *stream = stall_new_stream();
-    uint32_t *tensors[] = {new_counting(3 * NT_MIB, 0), nt_alloc(3 * NT_MIB), nt_alloc(3 * NT_MIB)};
     assert_ok(add_on_device(0, stream, tensors[0], 3 * NT_MIB, 1));
     assert_ok(visit(tensors[1], NT_TO_END, 0, NULL));
     assert_ok(visit(tensors[2], NT_TO_END, 0, NULL));
@@ -92,17 +94,6 @@ static void use_on_device_and_free(size_t bytes)
     assert_ok(nt_acquire(ptr, 1, NT_HOST, NT_WRITE, NULL, NULL));
     assert_ok(nt_release(ptr, 1, NT_HOST, NULL));
     nt_free(ptr);
-}
-
-static void free_leaves_releasing_device_memory_to_a_gc_thread(void **state)
-{
-    (void)state;
-    restart("NT_CHUNK_LARGEST=1M NT_CHUNK_IDLE=1h NT_GC_THREADS=0");
-    use_on_device_and_free(4 * NT_MIB);
-    assert_int_equal(stat_now("device.bytes"), 4 * NT_MIB);
-    restart("NT_CHUNK_LARGEST=1M NT_CHUNK_IDLE=1h");
-    use_on_device_and_free(4 * NT_MIB);
-    await_stat("device.bytes", 0, 0);
 }
 
 static void budget_gets_back_what_a_device_has_cached(void **state)
@@ -154,7 +145,6 @@ int run_stall_tests(void)
         TEST(upload_that_must_wait_keeps_the_ring_free),
         TEST(eviction_passes_over_what_a_stream_still_writes),
         TEST(release_does_not_wait_behind_a_host_acquire),
-        TEST(free_leaves_releasing_device_memory_to_a_gc_thread),
         TEST(budget_gets_back_what_a_device_has_cached),
         TEST(small_allocation_does_not_strand_a_large_pinned_chunk),
         TEST(forked_child_gets_back_what_its_parent_pinned),

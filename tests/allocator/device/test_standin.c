@@ -1,7 +1,6 @@
 /* What only the stand-in can show: pinning, and a runtime that fails. */
 #include "tests/allocator/device/suite.h"
 
-#include <cuda_runtime_api.h>
 #include <signal.h>
 
 #include "private/python.h"
@@ -58,26 +57,10 @@ static void files_and_what_passes_the_pinned_limit_go_through_the_ring(void **st
     nt_free(file);
 }
 
-static void callers_context_is_left_alone_even_if_it_has_none(void **state)
-{
-    (void)state;
-    uint32_t *words = new_counting(NT_MIB, 0);
-    for (int has_one = 0; has_one < 2; has_one++) {
-        void *before = NULL;
-        void *after = NULL;
-        assert_int_equal(has_one ? (int)cudaSetDevice(0) : cuCtxSetCurrent(NULL), 0);
-        assert_int_equal(cuCtxGetCurrent(&before), 0);
-        assert_ok(visit(words, NT_MIB, 1, NULL));
-        assert_int_equal(cuCtxGetCurrent(&after), 0);
-        assert_ptr_equal(after, before);
-    }
-    nt_free(words);
-}
-
 static void device_that_others_have_filled_is_pressure_too(void **state)
 {
     (void)state;
-    restart("NT_ZERO_COPY=off");
+    restart("NT_ZERO_COPY=off NT_DEVICE_LIMIT=1G");
     standin_set_room(10 * NT_MIB);
     uint32_t *first = new_counting(6 * NT_MIB, 0);
     uint32_t *second = new_counting(6 * NT_MIB, 0);
@@ -89,6 +72,25 @@ static void device_that_others_have_filled_is_pressure_too(void **state)
     standin_set_room(NT_GIB);
     nt_free(first);
     nt_free(second);
+}
+
+static void default_limit_follows_what_others_leave_free(void **state)
+{
+    (void)state;
+    char *model = nt_alloc_temporary(40 * NT_MIB);
+    for (uint64_t room = 30 * NT_MIB; room > 0; room -= 10 * NT_MIB) {
+        standin_set_room(room);
+        for (size_t at = 0; at < 40 * NT_MIB; at += 2 * NT_MIB)
+            assert_ok(visit(model + at, 2 * NT_MIB, 0, NULL));
+        nt_device_info info = device_info(0);
+        assert_in_range(info.used_bytes, room / 100 * 70, room / 100 * 93);
+        assert_int_equal(info.free_bytes, room - info.used_bytes);
+    }
+    assert_fails(visit(model, 20 * NT_MIB, 0, NULL), NT_ERR_NO_MEMORY,
+                 "other allocators and processes have 1014 MiB");
+    standin_set_room(NT_GIB);
+    assert_ok(visit(model, 20 * NT_MIB, 0, NULL));
+    nt_free(model);
 }
 
 static void zero_copy_uses_the_devices_own_address_for_host_memory(void **state)
@@ -182,8 +184,8 @@ int run_standin_tests(void)
         TEST(device_memory_faults_on_a_host_touch),
         TEST(chunk_is_pinned_at_first_need_and_stays_so_in_the_cache),
         TEST(files_and_what_passes_the_pinned_limit_go_through_the_ring),
-        TEST(callers_context_is_left_alone_even_if_it_has_none),
         TEST(device_that_others_have_filled_is_pressure_too),
+        TEST(default_limit_follows_what_others_leave_free),
         TEST(zero_copy_uses_the_devices_own_address_for_host_memory),
         TEST(any_one_failed_call_is_an_error_that_loses_nothing),
         TEST(any_one_failed_call_loses_no_grant),

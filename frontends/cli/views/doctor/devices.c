@@ -11,7 +11,9 @@ static const char *advise_on_cuda(const char *error)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (strstr(error, "cannot load"))
-        return "for an NVIDIA GPU, build nettensors with the CUDA toolkit installed";
+        return "install nettensors again";
+    if (strstr(error, "driver is for CUDA"))
+        return "use a runtime of version 12 or 13 that is no newer than the one in 'nvidia-smi'";
     if (access("/dev/nvidiactl", F_OK) < 0)
         return "for an NVIDIA GPU, install its driver; in Docker, pass --gpus all";
     if (access("/dev/nvidiactl", R_OK | W_OK) < 0)

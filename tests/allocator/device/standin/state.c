@@ -1,12 +1,17 @@
-#include "tests/allocator/device/standin_state.h"
+#include "tests/allocator/device/standin/state.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    DEADLOCK_MS = 30000
+};
 
 static nt_list regions = {&regions, &regions};
-static nt_list streams = {&streams, &streams}; /* never freed: an event may outlive its stream */
+nt_list all_streams = {&all_streams, &all_streams};
 
 void standin_violation(const char *rule)
 {
@@ -74,13 +79,14 @@ char *region_resolve(const region *self, const void *address, size_t length)
     return offset < self->length && length <= self->length - offset ? self->bytes + offset : NULL;
 }
 
-cudaStream_t stream_new(int device)
+stream *stream_new(int device, stream_kind kind)
 {
-    cudaStream_t stream = checked(calloc(1, sizeof *stream));
-    stream->device = device;
-    nt_list_init(&stream->queue);
-    nt_list_append(&streams, &stream->link);
-    return stream;
+    stream *self = checked(calloc(1, sizeof *self));
+    self->device = device;
+    self->kind = kind;
+    nt_list_init(&self->queue);
+    nt_list_append(&all_streams, &self->link);
+    return self;
 }
 
 static void count_use(const work *item, size_t change)
@@ -91,19 +97,19 @@ static void count_use(const work *item, size_t change)
     }
 }
 
-void stream_push(cudaStream_t stream, work item)
+void stream_push(stream *self, work item)
 {
     work *queued = checked(malloc(sizeof *queued));
     *queued = item;
     count_use(queued, 1);
-    nt_list_append(&stream->queue, &queued->link);
-    stream->queued++;
+    nt_list_append(&self->queue, &queued->link);
+    self->queued++;
 }
 
-bool stream_run(cudaStream_t stream, uint64_t mark) /* NOLINT(misc-no-recursion) */
+bool stream_run(stream *self, uint64_t mark) /* NOLINT(misc-no-recursion) */
 {
-    while (stream->done < mark) {
-        work *item = NT_CONTAINER_OF(stream->queue.next, work, link);
+    while (self->done < mark) {
+        work *item = NT_CONTAINER_OF(self->queue.next, work, link);
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the one that was freed has left the queue */
         if (item->kind == GATE && !__atomic_load_n(item->is_open, __ATOMIC_ACQUIRE))
             return false;
@@ -116,7 +122,27 @@ bool stream_run(cudaStream_t stream, uint64_t mark) /* NOLINT(misc-no-recursion)
         count_use(item, SIZE_MAX);
         nt_list_remove(&item->link);
         free(item);
-        stream->done++;
+        self->done++;
     }
     return true;
+}
+
+void stream_await(stream *self)
+{
+    uint64_t mark = self->queued;
+    for (int waited_ms = 0; !stream_run(self, mark); waited_ms++) {
+        if (waited_ms == DEADLOCK_MS)
+            standin_violation("a call has waited for a stream that nobody resumes");
+        standin_unlock();
+        usleep(1000);
+        standin_lock();
+    }
+}
+
+void device_await(int device)
+{
+    NT_LIST_FOR_EACH (stream, self, &all_streams, link) {
+        if (device == PINNED || self->device == device)
+            stream_await(self);
+    }
 }
