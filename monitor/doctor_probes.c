@@ -7,6 +7,7 @@
 
 #include "cache/api/cache.h"
 #include "cache/mapping/uffd.h"
+#include "cache/origin/mount/kind.h"
 #include "cache/origin/policy/version.h"
 #include "cache/pager/lifecycle.h"
 #include "cache/pager/net_job.h"
@@ -24,6 +25,7 @@ void ntx_probe_settings(ntx_settings *settings)
     *settings = (ntx_settings){.faults = nt_option(NT_OPT_FAULTS)->text,
                                .device = nt_option(NT_OPT_DEVICE)->text,
                                .connections = nt_option(NT_OPT_CONNECTIONS)->number,
+                               .mount_streams = nt_option(NT_OPT_MOUNT_STREAMS)->number,
                                .bandwidth_bytes = nt_option(NT_OPT_BANDWIDTH)->number,
                                .machine_bytes = nt_machine_memory_bytes(),
                                .host_limit_bytes = nt_host_limit_bytes(),
@@ -114,13 +116,18 @@ static ntx_validator validator_of(const nt_version_facts *facts)
 static nt_status locate(const char *url, ntx_trial *trial)
 {
     nt_net_job_end(trial->net_job);
-    trial->name = NULL;
+    trial->name = trial->mounted_path = NULL;
     nt_status status = nt_locator_new(url, &trial->net_job->locator);
     if (status != NT_OK)
         return status;
     const char *path = nt_locator_path(trial->net_job->locator);
     trial->name = path ? path : nt_locator_name(trial->net_job->locator);
     trial->is_local = path != NULL;
+    struct statfs system;
+    if (path && statfs(path, &system) == 0)
+        trial->file_system = nt_mount_kind_of(&system).network_name;
+    if (nt_locator_is_mounted(trial->net_job->locator))
+        trial->mounted_path = trial->name + strlen(NT_MOUNT_PREFIX);
     if (!path && nt_locator_is_offline(trial->net_job->locator))
         return nt_fail(NT_ERR_OFFLINE, "%s cannot be tried: we are offline", trial->name);
     return NT_OK;
@@ -135,6 +142,8 @@ static nt_status probe(ntx_trial *trial)
     const nt_version_facts *facts = nt_origin_facts(trial->net_job->origin);
     trial->size = facts->size;
     trial->validator = validator_of(facts);
+    if (trial->mounted_path && trial->validator)
+        trial->validator = NTX_BY_STAT;
     return NT_OK;
 }
 

@@ -160,6 +160,7 @@ typedef struct ntx_settings {
     const char *faults; /* NT_FAULTS and NT_DEVICE, as typed */
     const char *device;
     uint64_t connections;
+    uint64_t mount_streams;
     uint64_t bandwidth_bytes;
     uint64_t machine_bytes; /* the RAM, or the cgroup's limit */
     uint64_t host_limit_bytes;
@@ -183,15 +184,18 @@ typedef enum ntx_validator {
     NTX_BY_TAG,
     NTX_BY_DATE,
     NTX_BY_HASH,
-    NTX_BY_DECLARATION
+    NTX_BY_DECLARATION,
+    NTX_BY_STAT
 } ntx_validator;
 
 /* One file at its origin, asked past the cache. */
 typedef struct ntx_trial {
     struct nt_net_job *net_job;
-    const char *name; /* holds no secret; set as soon as the URL has parsed */
-    bool is_local;    /* then nothing below is set */
-    uint64_t size;    /* UINT64_MAX if the origin does not say */
+    const char *name;         /* holds no secret; set as soon as the URL has parsed */
+    const char *file_system;  /* of a local path, if its files may lie on another machine */
+    bool is_local;            /* then nothing below is set */
+    const char *mounted_path; /* of a cached:// URL; else NULL */
+    uint64_t size;            /* UINT64_MAX if the origin does not say */
     ntx_validator validator;
     bool ignores_range; /* as far as the reads so far tell */
 } ntx_trial;

@@ -113,9 +113,17 @@ static nt_status find_file(ntx_links *links, const char *url, nt_net_job *net_jo
 {
     char *pinned_url = NULL;
     bool is_offline = nt_locator_is_offline(net_job->locator);
+    /* A path may end in a space, which other URLs lose. */
+    char *mounted = NULL;
+    if (nt_locator_is_mounted(net_job->locator) &&
+        !(mounted = strdup(nt_locator_name(net_job->locator))))
+        return nt_fail_heap();
     nt_status status = is_offline ? recall(url, &pinned_url) : probe(net_job, &pinned_url);
-    if (status == NT_OK)
+    if (status == NT_OK && mounted)
+        status = add(links, suggest_name(mounted, false), strdup(mounted));
+    else if (status == NT_OK)
         status = add_file(links, pinned_url ? pinned_url : url);
+    free(mounted);
     free(pinned_url);
     return status;
 }
@@ -129,8 +137,10 @@ nt_status ntx_links_find(const char *url, ntx_links *links)
         return status;
     char *listing = NULL;
     if (nt_locator_path(net_job.locator))
-        status = nt_fail(NT_ERR_INVALID, "%s is a path of this machine, not a URL (use ln -s)",
-                         nt_locator_path(net_job.locator));
+        status = nt_fail(
+            NT_ERR_INVALID,
+            "%s is a path of this machine, not a URL (use ln -s, or put cached:// before it)",
+            nt_locator_path(net_job.locator));
     else
         status = nt_cache_list(url, &listing);
     if (status == NT_OK)

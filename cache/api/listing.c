@@ -72,7 +72,7 @@ static nt_status list_remote(listing *l, nt_version_set *set)
 
 static nt_status list(listing *l, nt_version_set *set)
 {
-    if (nt_locator_path(l->net_job.locator))
+    if (nt_locator_path(l->net_job.locator) || nt_locator_is_mounted(l->net_job.locator))
         return ask(l, false);
     nt_status status = nt_last_seen_prepare(l->net_job.locator);
     return status == NT_OK ? list_remote(l, set) : status;

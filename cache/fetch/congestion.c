@@ -149,7 +149,7 @@ void nt_congestion_note_refusal(nt_congestion *congestion, uint64_t requests)
 
 nt_pace nt_congestion_pace(const nt_congestion *congestion, uint64_t max_window_blocks)
 {
-    nt_pace pace = {request_blocks(congestion), BLIND_FLIGHT_BLOCKS, MIN_REQUESTS, 0};
+    nt_pace pace = {request_blocks(congestion), BLIND_FLIGHT_BLOCKS, MIN_REQUESTS, 0, 0};
     if (congestion->latency_s > 0) {
         double cost_s = congestion->is_secure ? SECURE_CONNECTION_S : PLAIN_CONNECTION_S;
         pace.requests = nt_max((uint64_t)(congestion->latency_s / cost_s), MIN_REQUESTS);

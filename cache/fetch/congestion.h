@@ -60,6 +60,7 @@ typedef struct nt_pace {
     uint64_t flight_blocks;  /* the most that is asked for and has not come */
     uint64_t requests;       /* the most at once, however small they are */
     uint64_t window_blocks;  /* how far ahead of a reader that takes fetching */
+    uint64_t streams; /* if not 0, the most long requests at once: see nt_plan_request_blocks */
 } nt_pace;
 
 nt_pace nt_congestion_pace(const nt_congestion *congestion, uint64_t max_window_blocks);

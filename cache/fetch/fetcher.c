@@ -110,7 +110,8 @@ static bool link_is_full(const nt_remote_file *file, nt_span span, nt_priority p
     if (nt_requests_count() >= nt_remote_files_connections() + extra ||
         site->requests >= pace.requests + extra ||
         (priority != NT_TOUCHED && nt_span_count(span) >= NT_BULK_BLOCKS &&
-         site->flying_blocks >= pace.flight_blocks))
+         (site->flying_blocks >= pace.flight_blocks ||
+          (pace.streams && site->requests >= pace.streams))))
         return true;
     if (nt_now_ns() >= fetcher.next_start_ns)
         return false;
@@ -121,11 +122,11 @@ static bool link_is_full(const nt_remote_file *file, nt_span span, nt_priority p
 
 static uint64_t request_blocks(const nt_remote_file *file, nt_priority priority)
 {
-    uint64_t backlog = file->queue.stalled
+    nt_pace pace = nt_site_pace(file->site);
+    uint64_t backlog = file->queue.stalled || pace.streams
                            ? file->queue.wanted[priority].blocks + file->site->flying_blocks
                            : NT_MAX_BLOCKS;
-    uint64_t blocks = nt_plan_request_blocks(nt_site_pace(file->site), backlog,
-                                             nt_placement_capacity_blocks(file));
+    uint64_t blocks = nt_plan_request_blocks(pace, backlog, nt_placement_capacity_blocks(file));
     uint64_t rate = nt_option(NT_OPT_BANDWIDTH)->number;
     return rate ? nt_clamp(rate / 16 / NT_BLOCK_BYTES, 1, blocks) : blocks;
 }

@@ -43,7 +43,6 @@ typedef struct request {
     size_t staged_bytes;
     uint64_t flushed_ms;
     uint64_t brought_ns; /* when bytes last came */
-    uint64_t checksums[NT_REQUEST_MAX_BLOCKS];
     _Atomic uint64_t written_end;
     atomic_bool progress_posted;
     nt_message progress;
@@ -62,6 +61,8 @@ typedef struct request {
     bool was_preempted;
     bool brings_next; /* this turn, a reader waits for one of its next blocks */
     bool brings_late; /* or for a later one */
+
+    uint64_t checksums[]; /* of each block of the span */
 } request;
 
 static uint64_t request_count;
@@ -295,7 +296,7 @@ static size_t choose_stage_bytes(nt_span span)
 static request *new_request(nt_remote_file *file, nt_span span, nt_priority priority,
                             bool to_memory)
 {
-    request *p = calloc(1, sizeof *p);
+    request *p = calloc(1, sizeof *p + nt_span_count(span) * sizeof *p->checksums);
     if (!p)
         return NULL;
     p->job = (nt_job){.kind = NT_JOB_READ,

@@ -6,7 +6,7 @@
 
 #include "cache/fetch/remote_file.h"
 
-/* Fetches at most NT_REQUEST_MAX_BLOCKS blocks, none of them another request's. For the store, the
+/* Fetches a run of blocks, none of them another request's. For the store, the
  * caller has claimed them and taken their room; for memory, it has taken the memory. The request
  * gives back what it does not use, also when this fails. If it fails later, it sets the file's
  * `failed`.

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache/fetch/plan.h"
+#include "cache/origin/origin.h"
 #include "cache/origin/policy/url.h"
 #include "common/options.h"
 #include "common/os.h"
@@ -23,6 +25,7 @@ nt_site *nt_site_join(const char *url)
         return NULL;
     memcpy(site->name, name.start, name.length);
     site->files = 1;
+    site->is_mount = !strcmp(site->name, NT_MOUNT_PREFIX);
     site->sampled_ms = nt_now_ms();
     site->congestion.is_secure = strncmp(url, "http://", 7) != 0;
     nt_list_append(&sites, &site->node);
@@ -63,6 +66,8 @@ void nt_sites_sample(unsigned net_threads)
 nt_pace nt_site_pace(const nt_site *site)
 {
     uint64_t max_window_blocks = nt_option(NT_OPT_READ_AHEAD)->number / NT_BLOCK_BYTES;
-    return nt_slow_link_limit(&site->slow_link,
-                              nt_congestion_pace(&site->congestion, max_window_blocks));
+    nt_pace pace = site->is_mount ? nt_plan_stream_pace(nt_option(NT_OPT_MOUNT_STREAMS)->number,
+                                                        max_window_blocks)
+                                  : nt_congestion_pace(&site->congestion, max_window_blocks);
+    return nt_slow_link_limit(&site->slow_link, pace);
 }

@@ -10,6 +10,7 @@
 typedef struct nt_site {
     nt_list node;
     uint64_t files;
+    bool is_mount; /* it stands for all mounted file systems */
     nt_congestion congestion;
     nt_slow_link slow_link;
 

@@ -56,6 +56,7 @@ nt_pace nt_slow_link_limit(const nt_slow_link *link, nt_pace pace)
     if (link->requests > 0) {
         pace.requests = nt_min(pace.requests, link->requests);
         pace.request_blocks = NT_BULK_BLOCKS;
+        pace.streams = 0;
     }
     return pace;
 }

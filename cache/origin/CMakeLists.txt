@@ -1,7 +1,7 @@
 pkg_check_modules(ORIGIN REQUIRED IMPORTED_TARGET GLOBAL jansson libxxhash)
 pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libcurl>=7.80 libssl libcrypto)
 
-nt_add_sources(nt_core *.c credentials/*.c policy/*.c hub/*.c s3/*.c)
+nt_add_sources(nt_core *.c credentials/*.c policy/*.c hub/*.c mount/*.c s3/*.c)
 target_link_libraries(nt_core PUBLIC PkgConfig::ORIGIN)
 
 nt_add_module(curl curl/http.c)

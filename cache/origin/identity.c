@@ -102,6 +102,8 @@ nt_status nt_identity_check_reuse(const nt_locator *locator, const char *version
     uint64_t headers = 0;
     if (!nt_version_recall(&version, version_token))
         return nt_fail(NT_ERR_OFFLINE, "the record of its version is damaged");
+    if (nt_locator_is_mounted(locator))
+        return nt_fail(NT_ERR_OFFLINE, "only its file system can say who may read it");
     /* Release 0.1.0 let whatever it cached be opened offline. */
     bool is_excused = locator->is_immutable || (version.is_inherited && locator->is_offline);
     /* If the origin came back, it could fill the gaps in the copy from another version. */
@@ -254,6 +256,21 @@ static nt_step complete(const nt_transfer *transfer, nt_file_version *version)
     return NT_STEP_DONE;
 }
 
+nt_step nt_identity_await_settled(nt_transfer *transfer, nt_file_version *version)
+{
+    bool has_lasted =
+        is_known(transfer, version) ||
+        (transfer->settle_waits && nt_version_has_same_validator(&transfer->found, version));
+    if (version->strength == NT_STRENGTH_RECENT && has_lasted)
+        version->strength = NT_STRENGTH_FULL;
+    if (version->strength == NT_STRENGTH_RECENT &&
+        transfer->settle_waits < (version->tag[0] ? MAX_TAG_WAITS : MAX_DATE_WAITS))
+        return wait_a_second(transfer, version);
+    if (version->strength != NT_STRENGTH_FULL)
+        version->proof = NT_PROOF_NONE;
+    return NT_STEP_DONE;
+}
+
 nt_step nt_identity_settle(nt_transfer *transfer, nt_file_version *version)
 {
     const nt_reply *reply = &transfer->exchange->reply;
@@ -265,17 +282,9 @@ nt_step nt_identity_settle(nt_transfer *transfer, nt_file_version *version)
         return complete(transfer, version);
     }
 
-    bool has_lasted =
-        is_known(transfer, version) ||
-        (transfer->settle_waits && nt_version_has_same_validator(&transfer->found, version));
-    if (version->strength == NT_STRENGTH_RECENT && has_lasted)
-        version->strength = NT_STRENGTH_FULL;
-    if (version->strength == NT_STRENGTH_RECENT &&
-        transfer->settle_waits < (version->tag[0] ? MAX_TAG_WAITS : MAX_DATE_WAITS))
-        return wait_a_second(transfer, version);
-    if (version->strength != NT_STRENGTH_FULL)
-        version->proof = NT_PROOF_NONE;
-
+    nt_step step = nt_identity_await_settled(transfer, version);
+    if (step != NT_STEP_DONE)
+        return step;
     version->reuse = nt_validator_reuse(reply);
     if (transfer->has_volatile_redirect && version->reuse == NT_REUSE_ALWAYS)
         version->reuse = NT_REUSE_CONFIRMED;

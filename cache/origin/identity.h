@@ -33,6 +33,10 @@ void nt_identity_note_redirect(nt_transfer *transfer);
  * NT_STEP_WAIT if the probe is to be made again in a moment. */
 nt_step nt_identity_settle(nt_transfer *transfer, nt_file_version *version);
 
+/* The part of that which needs no reply: has a recent version wait until it has lasted a second,
+ * and takes the proof from one whose date is worth nothing. */
+nt_step nt_identity_await_settled(nt_transfer *transfer, nt_file_version *version);
+
 /* Sets the identities of an origin that is known by its validator. */
 nt_status nt_identity_describe(nt_origin *origin);
 

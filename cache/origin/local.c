@@ -92,6 +92,14 @@ static bool is_file(const FTSENT *entry)
             S_ISREG(about.st_mode));
 }
 
+/* What is gone, or not for us, is left out. But a listing must not lack files by accident. */
+static bool has_failed(const FTSENT *entry)
+{
+    return (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS ||
+            entry->fts_info == FTS_ERR) &&
+           entry->fts_errno != ENOENT && entry->fts_errno != EACCES && entry->fts_errno != EPERM;
+}
+
 /* Links to files count, as in a Hub cache. Links to directories and hidden directories (.git) do
  * not. */
 nt_status nt_local_list(char *directory, nt_listing *listing)
@@ -102,26 +110,34 @@ nt_status nt_local_list(char *directory, nt_listing *listing)
                         by_name);
     if (!tree)
         return nt_fail_errno(errno, "the system says");
-    for (FTSENT *each; listing->text.length <= NT_MAX_LISTING_BYTES && (each = fts_read(tree));) {
-        if (each->fts_info == FTS_D && each->fts_level > 0 && each->fts_name[0] == '.')
+    nt_status status = NT_OK;
+    for (FTSENT *each; status == NT_OK && listing->text.length <= NT_MAX_LISTING_BYTES &&
+                       (each = fts_read(tree));) {
+        if (has_failed(each))
+            status = nt_fail_errno(each->fts_errno, "%s cannot be read", each->fts_path);
+        else if (each->fts_info == FTS_D && each->fts_level > 0 && each->fts_name[0] == '.')
             fts_set(tree, each, FTS_SKIP);
         else if (is_file(each))
             nt_listing_add(listing, nt_slice_of(directory), nt_slice_of(each->fts_path));
     }
     fts_close(tree);
-    return listing->text.failed ? nt_fail_heap() : NT_OK;
+    return listing->text.failed ? nt_fail_heap() : status;
+}
+
+nt_status nt_local_list_model(const char *prefix, char *root, nt_listing *listing)
+{
+    struct stat about;
+    if (stat(root, &about) < 0 || !S_ISDIR(about.st_mode))
+        return NT_OK;
+    if (nt_slice_has_control(nt_slice_of(root)) || !root[1])
+        return nt_fail(NT_ERR_INVALID, "it cannot be a model's directory");
+    nt_buffer_format(&listing->text, "%s%s/\n", prefix, root);
+    return nt_local_list(root, listing);
 }
 
 static nt_step list(nt_transfer *transfer)
 {
-    char *root = transfer->locator->path;
-    struct stat about;
-    if (stat(root, &about) < 0 || !S_ISDIR(about.st_mode))
-        return NT_STEP_DONE;
-    if (nt_slice_has_control(nt_slice_of(root)) || !root[1])
-        return nt_step_with(NT_STEP_FAIL, NT_ERR_INVALID, "it cannot be a model's directory");
-    nt_buffer_format(&transfer->listing.text, "%s/\n", root);
-    if (nt_local_list(root, &transfer->listing) != NT_OK)
+    if (nt_local_list_model("", transfer->locator->path, &transfer->listing) != NT_OK)
         return NT_STEP_FAIL;
     return nt_transfer_turn_page(transfer, NULL);
 }

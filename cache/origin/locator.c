@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache/origin/mount/mount.h"
 #include "cache/origin/policy/secret.h"
 #include "cache/origin/policy/url.h"
 #include "cache/origin/state.h"
@@ -91,6 +92,11 @@ const char *nt_locator_name(const nt_locator *locator)
 const char *nt_locator_path(const nt_locator *locator)
 {
     return locator->path;
+}
+
+bool nt_locator_is_mounted(const nt_locator *locator)
+{
+    return locator->service == &nt_mount_service;
 }
 
 bool nt_locator_is_offline(const nt_locator *locator)

@@ -15,7 +15,8 @@ typedef struct nt_service {
      * read finds it by following redirects. */
     const nt_task *resolve;
 
-    /* The clean URL at which to ask for the file. For free(), or NULL with the error set. */
+    /* The clean URL at which to ask for the file. For free(), or NULL with the error set. Only
+     * services that speak HTTP have it. */
     char *(*file_url)(const nt_origin *origin);
 
     bool is_object_store;
@@ -73,5 +74,9 @@ extern const nt_service nt_local_service;
 
 /* Adds the names of the files below a local directory. */
 nt_status nt_local_list(char *directory, nt_listing *listing);
+
+/* Writes the whole listing of `root`, whose URL is `prefix` and that path; or nothing, unless it is
+ * a directory. */
+nt_status nt_local_list_model(const char *prefix, char *root, nt_listing *listing);
 
 #endif

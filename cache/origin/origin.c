@@ -52,7 +52,7 @@ static nt_status recall(nt_origin *origin, const char *version_token)
     nt_file_version version;
     if (!nt_version_recall(&version, version_token))
         return nt_fail(NT_ERR_FORMAT, "the record of the version of %s is damaged", locator->name);
-    if (!locator->path) {
+    if (locator->service->file_url) {
         char *url = locator->service->file_url(origin);
         if (!url)
             return nt_failure();

@@ -37,6 +37,10 @@ const char *nt_locator_key(const nt_locator *locator);
 /* The absolute path, if the locator names a local file or directory; else NULL. */
 const char *nt_locator_path(const nt_locator *locator);
 
+/* Whether its bytes come from a mounted file system. Its name is then this prefix and a path. */
+#define NT_MOUNT_PREFIX "cached://"
+bool nt_locator_is_mounted(const nt_locator *locator);
+
 /* Whether the network is forbidden for it, by NT_OFFLINE or by its service's own variable. */
 bool nt_locator_is_offline(const nt_locator *locator);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cache/origin/hub/hub.h"
+#include "cache/origin/mount/mount.h"
 #include "cache/origin/policy/secret.h"
 #include "cache/origin/policy/url.h"
 #include "cache/origin/s3/s3.h"
@@ -76,6 +77,23 @@ static nt_status locate_file_url(nt_locator *locator, nt_slice text)
     return status;
 }
 
+/* The path is literal, to its last byte. Path libraries fold its three slashes into one. A mount is
+ * no network of ours, so it is read offline too. */
+static nt_status locate_mounted(nt_locator *locator, const char *url)
+{
+    const char *path = strchr(url, ':') + 1;
+    if (strspn(path, "/") == 2)
+        return nt_fail(NT_ERR_INVALID, "it must hold an absolute path, as in cached:///mnt/model");
+    nt_buffer name = {0};
+    nt_buffer_add_text(&name, NT_MOUNT_PREFIX);
+    add_segments(&name, path);
+    nt_buffer_add_text(&name, name.length > strlen(NT_MOUNT_PREFIX) ? "" : "/");
+    locator->service = &nt_mount_service;
+    locator->is_offline = false;
+    locator->name = nt_buffer_take(&name);
+    return locator->name ? NT_OK : nt_failure();
+}
+
 static nt_status locate_web_url(nt_locator *locator, nt_slice text)
 {
     nt_status status = nt_locator_set_url(locator, text);
@@ -120,11 +138,14 @@ static nt_status locate(nt_locator *locator, const char *url)
         return locate_file_url(locator, text);
     if (nt_slice_is(scheme, "http") || nt_slice_is(scheme, "https"))
         return locate_web_url(locator, text);
+    if (nt_slice_is(scheme, "cached"))
+        return locate_mounted(locator, url);
     if (nt_slice_is(scheme, "hf"))
         return nt_hub_locate(locator, rest);
     if (nt_slice_is(scheme, "s3"))
         return nt_s3_locate(locator, rest);
-    return nt_fail(NT_ERR_INVALID, "its scheme, %.*s, is none of https, http, hf, s3 and file",
+    return nt_fail(NT_ERR_INVALID,
+                   "its scheme, %.*s, is none of https, http, hf, s3, file and cached",
                    NT_SLICE_ARGS(scheme));
 }
 
@@ -139,9 +160,10 @@ nt_status nt_locator_new(const char *url, nt_locator **locator)
     self->is_immutable = nt_option(NT_OPT_IMMUTABLE)->number;
 
     nt_status status = locate(self, url);
-    if (status == NT_OK && !self->path)
+    bool speaks_http = status == NT_OK && self->service->file_url;
+    if (speaks_http)
         status = nt_route_load(&self->route);
-    if (status == NT_OK && !self->path && !self->is_offline)
+    if (status == NT_OK && speaks_http && !self->is_offline)
         status = nt_http_load();
     if (status != NT_OK) {
         nt_locator_free(self);

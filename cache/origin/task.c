@@ -34,9 +34,9 @@ nt_step nt_transfer_check_plan(const nt_transfer *transfer)
     return NT_STEP_WAIT;
 }
 
-static void note_progress(nt_transfer *self, uint64_t bytes)
+static void note_progress(nt_transfer *self, uint64_t bytes, uint64_t at_ms)
 {
-    if (nt_retry_note_bytes(&self->progress, bytes, nt_now_ms(), self->timeout_ms)) {
+    if (nt_retry_note_bytes(&self->progress, bytes, at_ms, self->timeout_ms)) {
         self->suspended_ms = 0;
         self->suspended_until_ms = 0;
     }
@@ -58,9 +58,15 @@ nt_step nt_transfer_deliver(nt_transfer *transfer, const void *bytes, size_t len
         return NT_STEP_FAIL;
     }
     transfer->position += length;
-    note_progress(transfer, length);
+    note_progress(transfer, length, nt_now_ms());
     nt_net_note_delivery(transfer->thread, length);
     return NT_STEP_WAIT;
+}
+
+void nt_transfer_advance(nt_transfer *transfer, uint64_t position, uint64_t at_ms)
+{
+    note_progress(transfer, position - transfer->position, at_ms);
+    transfer->position = position;
 }
 
 void nt_transfer_rule(nt_transfer *transfer, nt_step verdict)
@@ -91,7 +97,7 @@ nt_step nt_transfer_turn_page(nt_transfer *transfer, char *next)
     const nt_buffer *text = &transfer->listing.text;
     if (nt_listing_turn_page(&transfer->listing, next) != NT_OK)
         return NT_STEP_FAIL;
-    note_progress(transfer, NT_MAX_PAGE_BYTES); /* however short it was */
+    note_progress(transfer, NT_MAX_PAGE_BYTES, nt_now_ms()); /* however short it was */
     if (next)
         return NT_STEP_AGAIN;
     nt_step step = nt_transfer_deliver(transfer, text->bytes, text->length);

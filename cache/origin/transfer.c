@@ -58,6 +58,8 @@ void nt_transfer_free(nt_transfer *transfer)
 
 static void close_exchange(nt_transfer *self)
 {
+    if (self->work)
+        self->task->stop(self);
     nt_exchange_close(self->exchange);
     self->exchange = NULL;
 }
@@ -109,9 +111,17 @@ uint64_t nt_transfer_wake_ms(const nt_transfer *transfer)
     const nt_exchange *exchange = transfer->exchange;
     if (transfer->verdict != NT_STEP_WAIT || (exchange && exchange->is_over))
         return 0;
+    if (transfer->work)
+        return nt_deadline_ms(transfer);
     nt_stall stall = NT_STALL_NONE;
     return nt_min(nt_deadline_ms(transfer),
                   exchange ? nt_deadline_stall_ms(transfer, &stall) : start_ms(transfer));
+}
+
+static nt_step poll_work(nt_transfer *self, uint64_t now_ms)
+{
+    nt_step step = self->task->poll(self);
+    return step == NT_STEP_WAIT && now_ms >= nt_deadline_ms(self) ? nt_deadline_expire(self) : step;
 }
 
 static nt_step next_step(nt_transfer *self, uint64_t now_ms)
@@ -127,6 +137,8 @@ static nt_step next_step(nt_transfer *self, uint64_t now_ms)
         return NT_STEP_FAIL;
     if (verdict != NT_STEP_WAIT)
         return verdict;
+    if (self->work)
+        return poll_work(self, now_ms);
 
     nt_stall stall = NT_STALL_NONE;
     if (exchange && !exchange->is_over && now_ms >= nt_deadline_stall_ms(self, &stall)) {

@@ -49,6 +49,11 @@ typedef struct nt_task {
 
     /* For replies that are documents, not the file: the largest to keep. */
     size_t max_text_bytes;
+
+    /* For an attempt that makes no request, but sets `work`: says at each step how that stands,
+     * with NT_STEP_WAIT while it goes on; and ends it, at any point. */
+    nt_step (*poll)(nt_transfer *transfer);
+    void (*stop)(nt_transfer *transfer);
 } nt_task;
 
 extern const nt_task nt_probe_task;
@@ -56,6 +61,7 @@ extern const nt_task nt_read_task;
 extern const nt_task nt_whole_task;
 
 typedef struct nt_standby nt_standby;
+typedef struct nt_work nt_work;
 
 /* What credential_access.c keeps. Loads and versions are those of the locator's provider. */
 typedef struct nt_access_state {
@@ -88,6 +94,7 @@ struct nt_transfer {
     nt_exchange *exchange;
     nt_access_state access;
     nt_standby *standby; /* an earlier request, or NULL */
+    nt_work *work;       /* in place of the exchange, or NULL */
 
     /* The bytes [position, end) are still to be delivered. */
     uint64_t position;
@@ -154,6 +161,9 @@ nt_step nt_transfer_pause(nt_transfer *transfer, uint64_t wait_ms);
 
 /* Hands bytes to the job: NT_STEP_WAIT, or NT_STEP_FAIL with the job's own error. */
 nt_step nt_transfer_deliver(nt_transfer *transfer, const void *bytes, size_t length);
+
+/* Notes that the work had handed the job all before `position`, by `at_ms`. */
+void nt_transfer_advance(nt_transfer *transfer, uint64_t position, uint64_t at_ms);
 
 /* Ends a page of the listing, and takes `next`. After the last page, delivers the listing. */
 nt_step nt_transfer_turn_page(nt_transfer *transfer, char *next);

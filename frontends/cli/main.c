@@ -14,9 +14,9 @@ static const cli_command *const commands[] = {
 };
 
 static const char guide[] =
-    "\nA URL is hf://owner/name[@revision][/file], s3://bucket/key, http(s)://..., or a path. It\n"
-    "may name a safetensors, GGUF, PyTorch or NumPy file, a shard index, or a repository or\n"
-    "directory.\n"
+    "\nA URL is hf://owner/name[@revision][/file], s3://bucket/key, http(s)://..., a path, or\n"
+    "cached:///path for a slow mount. It may name a safetensors, GGUF, PyTorch or NumPy file, a\n"
+    "shard index, or a repository or directory.\n"
     "\nexamples:\n"
     "  nt ls hf://openai-community/gpt2\n"
     "  nt cat hf://openai-community/gpt2 wte.weight --rows 0:10 > rows.bin\n"

@@ -259,7 +259,7 @@ static nt_status join(const char *url, bool beside, const char *name, char **joi
     nt_slice directory = nt_slice_of(url);
     nt_slice scheme = nt_url_scheme(nt_slice_trim(directory), &rest);
     bool encoded = nt_slice_is_one_of(scheme, (const char *[]){"http", "https", "file", NULL});
-    if (scheme.length)
+    if (scheme.length && !nt_slice_is(scheme, "cached"))
         directory = nt_slice_trim(directory);
     if (encoded) {
         query = nt_slice_next(&directory, "#");

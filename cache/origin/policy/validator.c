@@ -70,6 +70,13 @@ bool nt_validator_is_fixed_date(uint64_t modified)
     return modified < START_OF_1981 || modified == BAZEL_DATE;
 }
 
+nt_strength nt_validator_date_strength(uint64_t modified, uint64_t now)
+{
+    if (nt_validator_is_fixed_date(modified))
+        return NT_STRENGTH_NONE;
+    return nt_less(now, modified) >= DATE_MARGIN_S ? NT_STRENGTH_FULL : NT_STRENGTH_RECENT;
+}
+
 nt_strength nt_validator_strength(const nt_reply *reply, nt_slice tag, uint64_t size)
 {
     uint64_t modified = 0;
@@ -82,11 +89,11 @@ nt_strength nt_validator_strength(const nt_reply *reply, nt_slice tag, uint64_t 
     bool may_hash_date = tag.length == MD5_DIGITS && nt_slice_is_made_of(tag, NT_DIGITS "abcdef");
     if (nt_validator_is_digest(tag) && !(is_placeholder && may_hash_date))
         return NT_STRENGTH_FULL;
-    if (is_placeholder)
-        return NT_STRENGTH_NONE;
-    bool is_old = nt_reply_date(reply, "Date", &now) &&
-                  nt_less(now, modified) >= (tag.length ? TAG_MARGIN_S : DATE_MARGIN_S);
-    return is_old ? NT_STRENGTH_FULL : NT_STRENGTH_RECENT;
+    bool has_clock = nt_reply_date(reply, "Date", &now);
+    if (is_placeholder || !tag.length)
+        return nt_validator_date_strength(modified, has_clock ? now : 0);
+    return has_clock && nt_less(now, modified) >= TAG_MARGIN_S ? NT_STRENGTH_FULL
+                                                               : NT_STRENGTH_RECENT;
 }
 
 nt_reuse nt_validator_reuse(const nt_reply *reply)

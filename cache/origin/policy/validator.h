@@ -28,6 +28,9 @@ bool nt_validator_is_fixed_date(uint64_t modified);
  * their ETags of a date and a size, in many spellings, so any but a digest is taken to be one. */
 nt_strength nt_validator_strength(const nt_reply *reply, nt_slice tag, uint64_t size);
 
+/* Of a date with no ETag, at the time `now`. Both are in seconds, and may be by two clocks. */
+nt_strength nt_validator_date_strength(uint64_t modified, uint64_t now);
+
 /* From the most lenient to the strictest. The values are written into version tokens. */
 typedef enum nt_reuse {
     NT_REUSE_ALWAYS,

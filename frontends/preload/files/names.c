@@ -16,7 +16,7 @@ enum {
 
 const char *preload_url_within(const char *path)
 {
-    static const char *const schemes[] = {"https:", "http:", "hf:", "s3:"};
+    static const char *const schemes[] = {"https:", "http:", "hf:", "s3:", "cached:"};
     for (const char *at = strchr(path, ':') ? path : NULL; at; at = strchr(at, '/')) {
         at += strspn(at, "/");
         size_t length = strcspn(at, "/");
@@ -28,10 +28,18 @@ const char *preload_url_within(const char *path)
     return NULL;
 }
 
+/* Such a URL has no host and no query: all after its scheme is a path. */
+static bool is_mounted(const char *url)
+{
+    return strncmp(url, "cached:", strlen("cached:")) == 0;
+}
+
 /* Whether it goes on past its host, and does not end as a directory does. */
 static bool may_be_file(const char *url)
 {
     const char *host = strchr(url, ':') + 1;
+    if (is_mounted(url))
+        return *host && host[strlen(host) - 1] != '/';
     host += strspn(host, "/");
     const char *path = host + strcspn(host, "/?");
     size_t length = strcspn(path, "?");
@@ -69,7 +77,7 @@ static bool holds_url(const char *target)
     return preload_url_within(target) != NULL;
 }
 
-/* Gives the URL in `target` both its slashes, so that it has one spelling. NULL if there is no
+/* Gives the URL in `target` all its slashes, so that it has one spelling. NULL if there is no
  * room. */
 static const char *unfold(char target[PATH_MAX])
 {
@@ -77,9 +85,11 @@ static const char *unfold(char target[PATH_MAX])
     char *slash = strchr(url, ':') + 1;
     if (slash[0] != '/' || slash[1] == '/')
         return url;
-    if (strlen(target) + 1 >= PATH_MAX)
+    size_t missing = is_mounted(url) ? 2 : 1;
+    if (strlen(target) + missing >= PATH_MAX)
         return NULL;
-    memmove(slash + 1, slash, strlen(slash) + 1);
+    memmove(slash + missing, slash, strlen(slash) + 1);
+    slash[1] = '/';
     return url;
 }
 

@@ -164,12 +164,24 @@ static void parts_grow_with_the_backlog_and_shrink_with_the_cache(void **state)
     assert_int_equal(nt_plan_request_blocks(pace, 100000, 0), 4);
 }
 
+static void streams_share_out_their_backlog_in_long_parts(void **state)
+{
+    (void)state;
+    nt_pace pace = nt_plan_stream_pace(12, 3584);
+    assert_int_equal(nt_plan_request_blocks(pace, 1, NT_MAX_BLOCKS), NT_REQUEST_MAX_BLOCKS);
+    assert_int_equal(nt_plan_request_blocks(pace, 8192, NT_MAX_BLOCKS), 683);
+    assert_int_equal(nt_plan_request_blocks(pace, 100000, NT_MAX_BLOCKS), NT_STREAM_MAX_BLOCKS);
+    assert_int_equal(nt_plan_request_blocks(pace, 100000, 256), 8);
+    assert_int_equal(nt_plan_stream_pace(0, 3584).streams, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_set_agrees_with_its_model),
         cmocka_unit_test(a_plan_gets_each_missing_byte_once_in_the_fewest_requests),
         cmocka_unit_test(parts_grow_with_the_backlog_and_shrink_with_the_cache),
+        cmocka_unit_test(streams_share_out_their_backlog_in_long_parts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

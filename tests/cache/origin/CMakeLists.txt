@@ -2,7 +2,7 @@ add_library(nt_origin_client STATIC client.c hub.c)
 target_link_libraries(nt_origin_client PUBLIC nt_test_support PkgConfig::CMOCKA)
 target_compile_definitions(nt_origin_client PUBLIC NT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(name urls replies web faults threads nginx local_files hub s3 seaweedfs)
+foreach(name urls replies web faults threads nginx local_files mount hub s3 seaweedfs)
     nt_add_test(origin_${name} LIBRARIES nt_origin_client)
 endforeach()
 

@@ -32,6 +32,9 @@ void cli_finding_of_error(cli_checkup *checkup, cli_verdict verdict, const char 
 void cli_check_machine(cli_checkup *checkup);
 void cli_check_origin(cli_checkup *checkup, const char *url);
 
+/* Whether the trial's cached:// URL is faster than its path. */
+void cli_check_mount(cli_checkup *checkup, ntx_trial *trial, bool was_given_as_path);
+
 /* Starts the library anew for each runtime, so it comes after all that has read its options. */
 void cli_check_devices(cli_checkup *checkup);
 

@@ -138,7 +138,8 @@ const cli_command cli_doctor = {
     .details =
         "Tries the fault back end, the cache's directory, the limits and the devices. With a\n"
         "URL it also tries the origin's validator, ranges, latency and speed, which reads\n"
-        "up to 81 MiB past the cache. The exit status is 1 if a check fails.",
+        "up to 81 MiB past the cache. With a path on a network file system, it reads for a\n"
+        "few seconds to see whether cached:// is faster. The exit status is 1 if a check fails.",
     .options = {[JSON] = {"json", NULL, "print an array of {check, verdict, found, advice}"},
                 [STRICT] = {"strict", NULL, "exit with 1 after a warning too"}},
     .examples = "  nt doctor\n"

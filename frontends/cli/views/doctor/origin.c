@@ -1,10 +1,12 @@
 /* The checks of one file at its origin. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/units.h"
+#include "frontends/cli/output.h"
 #include "frontends/cli/views/doctor/checks.h"
 
 #define ONE_CONNECTION_BYTES (16 * NT_MIB)
@@ -22,7 +24,8 @@ static const char *advise(nt_status status)
 {
     switch (status) {
     case NT_ERR_INVALID:
-        return "write it as hf://owner/name[/file], s3://bucket/key or https://host/path";
+        return "write it as hf://owner/name[/file], s3://bucket/key, https://host/path or "
+               "cached:///path";
     case NT_ERR_NOT_FOUND:
         return "check the name and the revision; a private file also needs credentials";
     case NT_ERR_DENIED:
@@ -50,7 +53,9 @@ static void check_validator(cli_checkup *checkup, ntx_validator validator)
 {
     static const char *const proofs[] = {[NTX_BY_TAG] = "a strong ETag",
                                          [NTX_BY_DATE] = "a Last-Modified date",
-                                         [NTX_BY_HASH] = "a commit and the content's hash"};
+                                         [NTX_BY_HASH] = "a commit and the content's hash",
+                                         [NTX_BY_STAT] =
+                                             "the size and the dates that its file system gives"};
     if (validator == NTX_NO_VALIDATOR)
         cli_finding(checkup, CLI_AILING, "validator",
                     "have the server send a strong ETag, with the true date of the file; or, if "
@@ -140,22 +145,59 @@ static void check_reads(cli_checkup *checkup, ntx_trial *trial)
     check_speed(checkup, trial, has_ranges);
 }
 
-static void check_local(cli_checkup *checkup, const char *path)
+static void check_mounted(cli_checkup *checkup, ntx_trial *trial, bool was_given_as_path)
 {
-    if (access(path, R_OK) < 0)
+    if (!trial->validator) {
+        cli_finding(checkup, was_given_as_path ? CLI_NOTED : CLI_AILING, "validator",
+                    "give the file its true date; or, if it never changes, set NT_IMMUTABLE=on",
+                    "its date cannot show a change, so cached:// copies it whole for each run");
+        return;
+    }
+    check_validator(checkup, trial->validator);
+    cli_check_mount(checkup, trial, was_given_as_path);
+}
+
+static void try_as_cached(cli_checkup *checkup, const char *path)
+{
+    char *url = NULL;
+    url = cli_require(asprintf(&url, "cached://%s", path) < 0 ? NULL : url);
+    ntx_trial trial;
+    if (ntx_trial_open(url, &trial) == NT_OK)
+        check_mounted(checkup, &trial, true);
+    else
+        cli_finding_of_error(checkup, CLI_NOTED, "speed", "name a large file to measure by");
+    ntx_trial_close(&trial);
+    free(url);
+}
+
+static void check_local(cli_checkup *checkup, const char *path, const char *file_system)
+{
+    if (access(path, R_OK) < 0) {
         cli_finding(checkup, CLI_BROKEN, "origin", "check the path; a URL starts with its scheme",
                     "cannot read %s: %s", path, strerror(errno));
-    else
+    } else if (file_system) {
+        cli_finding(checkup, CLI_WELL, "origin", NULL, "%s is on %s, and is mapped as it is", path,
+                    file_system);
+        try_as_cached(checkup, path);
+    } else {
         cli_finding(checkup, CLI_WELL, "origin", NULL, "%s is local, and is mapped as it is", path);
+    }
 }
 
 void cli_check_origin(cli_checkup *checkup, const char *url)
 {
     ntx_trial trial;
     if (ntx_trial_open(url, &trial) != NT_OK) {
-        report_failure(checkup, "origin");
+        bool is_refused = trial.mounted_path && nt_last_status() != NT_ERR_INVALID;
+        cli_finding_of_error(
+            checkup, CLI_BROKEN, "origin",
+            is_refused ? "check the path, its permissions, and that its file system is mounted"
+                       : advise(nt_last_status()));
     } else if (trial.is_local) {
-        check_local(checkup, trial.name);
+        check_local(checkup, trial.name, trial.file_system);
+    } else if (trial.mounted_path) {
+        cli_finding(checkup, CLI_WELL, "origin", NULL, "%s, %s", trial.name, NT_SIZE(trial.size));
+        check_mounted(checkup, &trial, false);
     } else {
         cli_finding(checkup, CLI_WELL, "origin", NULL, "%s, %s", trial.name,
                     trial.size == UINT64_MAX ? "of unknown size" : NT_SIZE(trial.size));

@@ -44,6 +44,8 @@ def split_file(url: str) -> tuple[str, str | None]:
     if not parts or (parts[1].startswith("hf://") and parts[1].count("/") < 4):
         return url, None
     is_encoded = url.lower().startswith(("http:", "https:", "file:"))
+    if parts[3] and not is_encoded:  # where "?" and "#" are part of a name
+        return url, None
     return parts[1] + parts[3], urllib.parse.unquote(parts[2]) if is_encoded else parts[2]
 
 
