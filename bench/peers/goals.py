@@ -43,6 +43,9 @@ def make_races(size: int) -> dict[str, Race]:
     def secure(title: str, task: Task, server: Server = Server.TLS) -> tuple[str, Task]:
         return f"{title}, over HTTPS", replace(task, server=server)
 
+    def from_python(title: str, task: Task) -> tuple[str, Task]:
+        return f"{title}, from a Python server", replace(task, server=Server.PYTHON)
+
     from_nginx = secure(*cold(size, UNSHAPED, "from nginx"), Server.NGINX)
     parallel = (who.OURS, who.RCLONE, who.STREAMER)
     return {
@@ -53,6 +56,7 @@ def make_races(size: int) -> dict[str, Race]:
         "unshaped": Race(*cold(size, UNSHAPED, "unshaped network"), scanners, 9, 10),
         "warm": Race(*warm(size), keepers, 15, 6, is_warm=True),
         "rows": Race(*rows(size), pickers, 11, 7),
+        "rows-python": Race(*from_python(*rows(size)), pickers[:3], 11, 7),
         "https": Race(*from_nginx, (who.OURS, *_KEEPERS, who.FSSPEC), 5, 8),
         "https-threads": Race(
             f"{from_nginx[0]}, with more threads", from_nginx[1], (who.OURS_THREADS,), 5, 0
@@ -124,7 +128,7 @@ def _warm(_: Race, results: list[Result]) -> tuple[str, bool]:
 def _rows(_: Race, results: list[Result]) -> tuple[str, bool]:
     fsspec_s = _find(results, who.FSSPEC).median.seconds
     ways = (_find(results, who.OURS_PREFETCH), _find(results, who.OURS_BATCH))
-    return _within(max(ways, key=lambda way: way.median.seconds), fsspec_s + _ROUND_TRIP_S + 0.01)
+    return _within(max(ways, key=lambda way: way.median.seconds), fsspec_s + _ROUND_TRIP_S)
 
 
 def _https(_: Race, results: list[Result]) -> tuple[str, bool]:
@@ -155,7 +159,8 @@ _GOALS: dict[str, tuple[str, Callable[[Race, list[Result]], tuple[str, bool]]]] 
     "https-shaped": ("no peer faster beyond the noise", _unbeaten),
     "https-far": ("no peer faster beyond the noise", _unbeaten),
     "warm": ("1.1 times a local `mmap`, plus one round trip", _warm),
-    "rows": ("fsspec's `cat_ranges`, plus one round trip and 10 ms", _rows),
+    "rows": ("fsspec's `cat_ranges`, plus the opening round trip", _rows),
+    "rows-python": ("fsspec's `cat_ranges`, plus the opening round trip", _rows),
 }
 
 

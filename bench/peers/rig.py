@@ -10,6 +10,7 @@ import shutil
 import signal
 import ssl
 import subprocess
+import sys
 import threading
 import time
 import urllib.request
@@ -61,6 +62,7 @@ class Server(enum.Enum):
     PLAIN = "the loopback origin"
     TLS = "the same with TLS, which charges the handshake's round trips"
     NGINX = "nginx with TLS, on no simulated link"
+    PYTHON = "a threaded Python server, with only the delay of the shaped link"
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Rig:
         self.base, self._control = origin_line.split()
         self._support = ctypes.CDLL(str(self.programs / "libbench_support.so"))
         self.servers = contextlib.ExitStack()
-        self._nginx_base = ""
+        self._nginx_base = self._python_base = ""
 
         # As on a real site, a client must read all of the system's certificates.
         self.bundle = scratch / "bundle.pem"
@@ -172,7 +174,21 @@ class Rig:
             self._nginx_base = self.servers.enter_context(serving)
         return self._nginx_base
 
+    def _serve_by_python(self) -> str:
+        if not self._python_base:
+            log = self.scratch / "python/sizes.log"
+            log.parent.mkdir()
+            command: Command = [sys.executable, Path(__file__).with_name("python_origin.py")]
+            command = [*command, self.programs / "libbench_support.so", str(SHAPED.delay_ms), log]
+            server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            self.servers.enter_context(server)
+            self.servers.callback(server.kill)
+            self._python_base = server.stdout.readline().strip() if server.stdout else ""
+        return self._python_base
+
     def site(self, task: Task) -> str:
+        if task.server is Server.PYTHON:
+            return self._serve_by_python()
         if task.server is Server.NGINX:
             return self._serve_by_nginx(task)
         return self.base.replace("http:", "https:") if task.server is Server.TLS else self.base
@@ -199,14 +215,14 @@ class Rig:
 
     @contextlib.contextmanager
     def counting(self, cost: Cost) -> Iterator[None]:
-        log = self.scratch / "nginx/sizes.log"
-        if log.exists():
+        logs = list(self.scratch.glob("*/sizes.log"))  # of the servers that have no counters
+        for log in logs:
             os.truncate(log, 0)
         self._command("reset")
         yield
         counters = json.loads(self._command("counters"))
         cost.requests, cost.fetched_bytes = counters["requests"], counters["bytes"]
-        if log.exists() and (sizes := log.read_text().split()):
+        if sizes := [size for log in logs for size in log.read_text().split()]:
             cost.requests, cost.fetched_bytes = len(sizes), sum(map(int, sizes))
 
     def run(
