@@ -9,6 +9,8 @@ enum {
     DECAY_BLOCKS = 4096,      /* the counts halve each time that this much has been consumed */
     LONGEST_STEP_BLOCKS = 512,
     RACING_BLOCKS_A_MS = 32, /* 2 GB/s: the faults between steps are then a cost that matters */
+    RACING_GROWTH = 3,
+    LONGEST_RACING_STEP_BLOCKS = 4096, /* the pager takes some milliseconds to map as much */
     ALIGN_BLOCKS = 32,       /* 2 MiB: steps that end here can be mapped as huge pages */
     GOOD_EXTENSION_BLOCKS = 64,
     SEQUENTIAL_BLOCKS = 1024, /* 64 MiB */
@@ -139,23 +141,24 @@ static bool is_racing(const nt_stream *stream, uint64_t block, uint64_t now_ms)
            nt_span_count(stream->mapped) >= taken_ms * RACING_BLOCKS_A_MS;
 }
 
-static uint64_t longest_step(const nt_readahead *state, const nt_stream *stream, uint64_t block,
-                             uint64_t now_ms, const nt_ahead_limits *limits)
+static uint64_t step_blocks(const nt_stream *stream, bool races, const nt_ahead_limits *limits)
 {
+    uint64_t run = stream->run_bytes / NT_BLOCK_BYTES;
     uint64_t longest = nt_clamp(limits->window_blocks / 4, 1, LONGEST_STEP_BLOCKS);
     bool is_cramped = longest < LONGEST_STEP_BLOCKS; /* what is mapped is hard to evict */
-    if (is_cramped || !limits->is_fault || !is_racing(stream, block, now_ms))
-        return longest;
-    return nt_max(longest, share_of_window(state, now_ms, limits->window_blocks) / 2);
+    if (races && !is_cramped) {
+        run *= RACING_GROWTH;
+        longest = nt_clamp(limits->capacity_blocks / 4, longest, LONGEST_RACING_STEP_BLOCKS);
+    }
+    return nt_min(nt_max(run, ALIGN_BLOCKS), longest);
 }
 
-static nt_span choose_to_map(const nt_stream *stream, uint64_t longest,
-                             const nt_ahead_limits *limits)
+static nt_span choose_to_map(const nt_stream *stream, bool races, const nt_ahead_limits *limits)
 {
     uint64_t block = stream->mapped.first;
     if (!is_scanning(stream))
         return nt_span_of(nt_round_down(block, limits->cluster_blocks), limits->cluster_blocks);
-    uint64_t step = nt_min(nt_max(stream->run_bytes / NT_BLOCK_BYTES, ALIGN_BLOCKS), longest);
+    uint64_t step = step_blocks(stream, races, limits);
     return (nt_span){block, step < ALIGN_BLOCKS ? block + step
                                                 : nt_round_down(block + step, ALIGN_BLOCKS)};
 }
@@ -165,7 +168,7 @@ nt_advice nt_readahead_touch(nt_readahead *state, uint64_t offset, uint64_t now_
 {
     uint64_t block = offset / NT_BLOCK_BYTES;
     nt_stream *stream = find_stream(state, block);
-    uint64_t longest = longest_step(state, stream, block, now_ms, limits);
+    bool races = limits->is_fault && is_racing(stream, block, now_ms);
     advance(state, stream, offset);
     stream->touched_ms = now_ms;
 
@@ -174,7 +177,7 @@ nt_advice nt_readahead_touch(nt_readahead *state, uint64_t offset, uint64_t now_
     uint64_t end = choose_window_end(state, stream, limits, &advice);
     bool at_edge = offset % NT_BLOCK_BYTES >= NT_BLOCK_BYTES - EDGE_BYTES;
     advice.demand = nt_span_meet(nt_span_of(block, at_edge ? 2 : 1), limits->reach);
-    advice.to_map = nt_span_meet(choose_to_map(stream, longest, limits), limits->reach);
+    advice.to_map = nt_span_meet(choose_to_map(stream, races, limits), limits->reach);
     advice.fresh = (nt_span){stream->ahead_end, end};
     advice.window = nt_span_meet((nt_span){block + 1, end}, limits->reach);
     state->brought_blocks += nt_span_count(advice.fresh);

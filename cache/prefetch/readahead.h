@@ -45,6 +45,7 @@ typedef struct nt_ahead_limits {
     double most;
     bool is_fault;        /* and not a call, which has said how much it wants */
     bool stays_in_tensor; /* since another policy knows which comes next */
+    uint64_t capacity_blocks; /* of the cache */
 } nt_ahead_limits;
 
 /* Why a window is shorter than its stream has earned. */

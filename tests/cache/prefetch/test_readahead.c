@@ -20,7 +20,7 @@ typedef struct reader {
 
 static reader new_reader(void)
 {
-    return (reader){.limits = {nt_span_of(0, 1 << 20), 2048, 32, 1, 8, true, false}};
+    return (reader){.limits = {nt_span_of(0, 1 << 20), 2048, 32, 1, 8, true, false, NT_MAX_BLOCKS}};
 }
 
 static void read_bytes(reader *r, uint64_t offset, uint64_t length)
@@ -83,10 +83,11 @@ static void a_scan_opens_the_window_to_its_limit_and_no_further(void **state)
     assert_in_range(finish(&r), 5000 + 1500, 5000 + 2048);
 }
 
-static uint64_t longest_step_of_a_scan(uint64_t blocks_a_ms, uint64_t window_blocks)
+static uint64_t longest_step_of_a_scan(uint64_t blocks_a_ms, uint64_t capacity_blocks)
 {
     reader r = new_reader();
-    r.limits.window_blocks = window_blocks;
+    r.limits.window_blocks = nt_min(r.limits.window_blocks, capacity_blocks / 2);
+    r.limits.capacity_blocks = capacity_blocks;
     uint64_t longest = 0;
     for (uint64_t block = 0; block < 20000;) {
         uint64_t now_ms = 1 + block / blocks_a_ms;
@@ -101,9 +102,10 @@ static uint64_t longest_step_of_a_scan(uint64_t blocks_a_ms, uint64_t window_blo
 static void only_a_scan_at_the_speed_of_memory_gets_long_steps(void **state)
 {
     (void)state;
-    assert_int_equal(longest_step_of_a_scan(6, 4096), 512);
-    assert_int_equal(longest_step_of_a_scan(150, 4096), 2048);
-    assert_int_equal(longest_step_of_a_scan(150, 256), 64);
+    assert_int_equal(longest_step_of_a_scan(6, NT_MAX_BLOCKS), 512);
+    assert_int_equal(longest_step_of_a_scan(150, NT_MAX_BLOCKS), 4096);
+    assert_int_equal(longest_step_of_a_scan(150, 8192), 2048);
+    assert_int_equal(longest_step_of_a_scan(150, 512), 64);
 }
 
 static void scans_side_by_side_share_the_window(void **state)
