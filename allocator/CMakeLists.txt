@@ -1,2 +1,2 @@
-nt_add_sources(nt_core *.c core/*.c pool/*.c host/*.c file/*.c device/*.c)
+nt_add_sources(nt_core *.c core/*.c pool/*.c host/*.c file/*.c device/*.c frameworks/*.c)
 add_subdirectory(device/backends)

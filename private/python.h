@@ -93,20 +93,73 @@ NT_API nt_status ntx_view_new(const void *ptr, size_t length, nt_progress_fn pro
 /* From any thread. `view` may be NULL. */
 NT_API void ntx_view_free(ntx_view *view);
 
-/* ---- PyTorch's pluggable CUDA allocator: device memory with no host side. It comes from the
- * device's chunk cache and counts against NT_DEVICE_LIMIT, but is never demoted. PyTorch takes no
- * status, so each call also logs its failure. Any thread may call them. */
+/* ---- Devices. Any thread may call these. */
 
-/* Memory for work that is queued on `stream` from now on, 256-byte aligned. It may be what that
- * stream is still using under an earlier allocation. NULL on failure, and for 0 bytes. */
+/* Copies each range to its `into`, which is memory of `device` that the caller owns, while the
+ * ranges after it are fetched. Waits first for `stream`, whose work may still use that memory, and
+ * returns once all has arrived. `progress` may be NULL. */
+NT_API nt_status ntx_upload(const nt_range *ranges, size_t count, int device, void *stream,
+                            nt_progress_fn progress, void *context);
+
+/* ---- Device memory for a framework. It has no host side, is aligned as cudaMalloc's, counts
+ * against NT_DEVICE_LIMIT, and is never demoted. The address of 0 bytes is NULL. Each allocation
+ * knows its size, device and stream, so a free ignores those arguments, which PyTorch passes. */
+
+/* A segment for the framework's own pool to cut up. No stream is using it. PyTorch's MemPool takes
+ * the second form, which logs a failure and returns NULL. */
+NT_API nt_status ntx_segment_take(size_t bytes, int device, void *stream, void **address);
+NT_API void *ntx_segment_alloc(size_t bytes, int device, void *stream);
+
+/* Waits for the segment's stream, and gives the memory back to the runtime. */
+NT_API void ntx_segment_free(void *address, size_t bytes, int device, void *stream);
+
+/* One tensor's memory, for work that is queued on `stream` from now on. It may be what that stream
+ * is still using under an earlier allocation, and then costs no call to the runtime. */
 NT_API void *ntx_torch_alloc(size_t bytes, int device, void *stream);
 
 /* Notes that another stream of the same device uses the allocation that starts at `address`. */
 NT_API void ntx_torch_record_stream(void *address, void *stream);
 
-/* Returns at once. Other streams get the memory when the allocation's own, and all that were
- * recorded, have finished what is on them by now. The allocation knows its size, device and stream,
- * so those arguments are ignored. */
+/* Returns at once. The memory is used again only behind the work that is by now on the allocation's
+ * own stream, and on all that were recorded. */
 NT_API void ntx_torch_free(void *address, size_t bytes, int device, void *stream);
+
+/* Waits for the streams that use freed memory, and gives it back to the runtime. */
+NT_API void ntx_torch_empty_cache(void);
+
+/* PyTorch does not check ntx_torch_alloc for NULL, so on failure that calls this function instead
+ * of returning: libtorch's aoti_torch_check, which throws. */
+typedef void ntx_torch_check_fn(bool is_well, const char *function, const char *file, uint32_t line,
+                                const char *message);
+NT_API void ntx_torch_set_check(ntx_torch_check_fn *function);
+
+/* Between these, a stream may be capturing a graph, and ntx_torch_alloc refuses one that is. They
+ * nest, and ignore the arguments that PyTorch passes. */
+NT_API void ntx_torch_capture_begin(void);
+NT_API void ntx_torch_capture_end(void);
+
+/* As in torch.cuda.memory_stats. */
+typedef struct ntx_torch_stat {
+    uint64_t current;
+    uint64_t peak;
+    uint64_t allocated;
+    uint64_t freed;
+} ntx_torch_stat;
+
+enum {
+    NTX_TORCH_TENSORS,
+    NTX_TORCH_ALLOCATED_BYTES,
+    NTX_TORCH_RESERVED_BYTES,
+    NTX_TORCH_STATS
+};
+
+typedef struct ntx_torch_usage {
+    ntx_torch_stat stats[NTX_TORCH_STATS];
+    uint64_t failures; /* for lack of memory */
+} ntx_torch_usage;
+
+/* Of ntx_torch_alloc on one device, after any reset. It starts no device. */
+NT_API void ntx_torch_read_usage(int device, bool resets_peaks, bool resets_totals,
+                                 ntx_torch_usage *usage);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct nt_device {
     nt_history history;
 
     _Atomic uint64_t pending_bytes; /* pending.c's */
-    _Atomic uint64_t granted_bytes; /* torch_allocator.c's */
+    _Atomic uint64_t granted_bytes; /* frameworks/grant.c's */
     nt_staging staging;
 } nt_device;
 

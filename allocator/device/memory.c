@@ -5,6 +5,7 @@
 
 #include "allocator/device/eviction.h"
 #include "allocator/device/pending.h"
+#include "allocator/device/stream_pool.h"
 #include "allocator/host/reclaim.h"
 #include "common/log.h"
 #include "common/options.h"
@@ -242,8 +243,10 @@ nt_status nt_device_trim(int device, uint64_t wanted_bytes, uint64_t *given_byte
     nt_device *self = NULL;
     uint64_t given = 0;
     nt_status status = nt_device_get(device, &self);
-    if (status == NT_OK)
+    if (status == NT_OK) {
+        (void)nt_stream_pools_flush(self);
         status = nt_pending_retire(&(size_t){0});
+    }
     if (status == NT_OK) {
         (void)trim_pinned(UINT64_MAX);
         given = nt_device_tier.trim(self, UINT64_MAX);
@@ -261,7 +264,6 @@ typedef struct chunk_request {
     nt_pool *pool; /* its own */
     size_t bytes;
     nt_urgency urgency;
-    void *const *stream; /* points to the one stream that will use the chunk, or is NULL */
     nt_reclaim_state reclaim;
     nt_shortage shortage; /* what ran out last */
     bool has_freed_segments;
@@ -370,22 +372,16 @@ static nt_status make_room(chunk_request *self)
 
 static nt_chunk *take_cached(const chunk_request *self)
 {
-    nt_chunk *chunk =
-        self->stream ? nt_pending_reuse(self->device, self->bytes, *self->stream) : NULL;
-    if (chunk)
-        return chunk;
     nt_pending_retire_oldest();
     return nt_pool_take(self->pool, &(nt_take){.bytes = self->bytes});
 }
 
-static nt_status take_chunk(nt_device *device, size_t bytes, nt_urgency urgency,
-                            void *const *stream, nt_chunk **chunk)
+nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk)
 {
     /* Past this no device has room, and rounding up could overflow. */
     chunk_request self = {.device = device,
                           .bytes = nt_round_up(nt_min(bytes, (uint64_t)1 << 47), UNIT_BYTES),
                           .urgency = urgency,
-                          .stream = stream,
                           .reclaim = {.asked_bytes = bytes, .spare_awaited = urgency != NT_NEEDED}};
     self.pool = self.bytes <= step_bytes(device) / 2 ? &device->small_pool : &device->large_pool;
     nt_status status = NT_OK;
@@ -402,16 +398,6 @@ static nt_status take_chunk(nt_device *device, size_t bytes, nt_urgency urgency,
         NT_STORE(self.chunk->holder, &nt_unevictable);
     *chunk = self.chunk;
     return status;
-}
-
-nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk)
-{
-    return take_chunk(device, bytes, urgency, NULL, chunk);
-}
-
-nt_status nt_device_take_for_stream(nt_device *device, size_t bytes, void *stream, nt_chunk **chunk)
-{
-    return take_chunk(device, bytes, NT_NEEDED, &stream, chunk);
 }
 
 void nt_device_memory_configure(nt_device *device)

@@ -34,11 +34,6 @@ typedef enum nt_urgency {
  * lock. */
 nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk);
 
-/* The same, for work that is queued on `stream` from now on: so it may be a chunk that this stream
- * has not finished with. */
-nt_status nt_device_take_for_stream(nt_device *device, size_t bytes, void *stream,
-                                    nt_chunk **chunk);
-
 /* Makes a host chunk one that `device` can copy from in place, or reach: if that takes pinning,
  * *chunk is replaced by a pinned one of the same bytes. Reclaims nothing. */
 nt_status nt_pinned_adopt(nt_device *device, nt_chunk **chunk);

@@ -11,8 +11,7 @@
 /* Callbacks may not call the runtime, so a GC thread polls, ever more slowly while nothing ends. */
 enum {
     MIN_POLL_MS = 1,
-    MAX_POLL_MS = 128,
-    REUSE_CANDIDATES = 256 /* of the newest */
+    MAX_POLL_MS = 128
 };
 
 typedef struct pending {
@@ -137,54 +136,6 @@ static nt_status retire(bool only_oldest, size_t *retired)
     move_to_front(&taken, &queue);
     nt_lock_drop(&queue_lock);
     return *retired > 0 ? NT_OK : result;
-}
-
-/* A chunk cannot be split until it is retired, so one that is much too large is no use. */
-static bool suits(const pending *entry, const nt_device *device, size_t bytes, const void *stream)
-{
-    size_t has_bytes = nt_memory_bytes(entry->memory);
-    bool is_fit = entry->device == device && has_bytes >= bytes && has_bytes - bytes <= bytes / 4;
-    for (size_t at = 0; is_fit && at < entry->fences.count; at++)
-        is_fit = entry->fences.items[at].stream == stream;
-    return is_fit;
-}
-
-static pending *take_out_suitable(const nt_device *device, size_t bytes, const void *stream)
-{
-    pending *found = NULL;
-    nt_lock_take(&queue_lock);
-    nt_list *link = queue.prev;
-    for (size_t seen = 0; !found && link != &queue && seen < REUSE_CANDIDATES; seen++) {
-        pending *entry = NT_CONTAINER_OF(link, pending, link);
-        found = suits(entry, device, bytes, stream) ? entry : NULL;
-        link = link->prev;
-    }
-    if (found)
-        nt_list_remove(&found->link);
-    nt_lock_drop(&queue_lock);
-    return found;
-}
-
-nt_chunk *nt_pending_reuse(nt_device *device, size_t bytes, void *stream)
-{
-    pending *entry = has_any() ? take_out_suitable(device, bytes, stream) : NULL;
-    if (!entry)
-        return NULL;
-
-    /* An equal handle does not prove that it is the same stream, so it still follows the fence. */
-    if (nt_fences_order(&entry->fences, true, device, stream) != NT_OK) {
-        nt_lock_take(&queue_lock);
-        nt_list_append(&queue, &entry->link);
-        nt_lock_drop(&queue_lock);
-        return NULL;
-    }
-    nt_chunk *chunk = entry->memory.chunk;
-    nt_fences_forget(&entry->fences);
-    account(entry, UINT64_MAX);
-    free(entry);
-    queue_length--;
-    nt_stats_add_on(device->number, NT_STAT_DEVICE_STREAM_HITS, 1);
-    return chunk;
 }
 
 void nt_pending_retire_oldest(void)

@@ -9,10 +9,6 @@
 /* Takes over the memory and the fences. `device` is where the memory is, or NULL for the host. */
 void nt_pending_add(nt_device *device, nt_memory memory, nt_fences *fences);
 
-/* A chunk of `bytes`, or a little more, that waits for no stream but `stream`; or NULL. Work that
- * is queued there from now on may use it. */
-nt_chunk *nt_pending_reuse(nt_device *device, size_t bytes, void *stream);
-
 /* Retires the oldest, up to the first that is not done. Nearly free while there is none. */
 void nt_pending_retire_oldest(void);
 

@@ -6,6 +6,7 @@
 #include "allocator/device/pending.h"
 #include "allocator/device/promote.h"
 #include "allocator/device/replicas.h"
+#include "allocator/device/stream_pool.h"
 #include "allocator/host/reclaim.h"
 #include "common/units.h"
 
@@ -18,7 +19,7 @@ static void configure(void)
 static void shut_down(void)
 {
     nt_promotions_cancel(NULL);
-    nt_pending_finish();
+    nt_stream_pools_finish();
     for (nt_device *device = nt_device_newest(); device; device = device->older) {
         nt_census census;
         nt_replicas_count(device, &census);
@@ -30,11 +31,13 @@ static void shut_down(void)
     nt_devices_forget_choice();
 }
 
+/* What a framework has freed goes last: it would take that back at its next step. */
 static bool demote(nt_device *full, bool spare_awaited, nt_status *status)
 {
     for (nt_device *device = nt_device_newest(); device; device = device->older) {
         if ((full ? device == full : device->facts.is_host_ram) &&
-            nt_evict_for_segment(device, spare_awaited, status))
+            (nt_evict_for_segment(device, spare_awaited, status) ||
+             (!spare_awaited && nt_stream_pools_flush(device) > 0)))
             return true;
     }
     return false;

@@ -84,6 +84,28 @@ static PyObject *demote(PyObject *Py_UNUSED(module), PyObject *arguments)
     return ntpy_wait_end(&wait, nt_demote(ptr, (size_t)bytes)) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *trim(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int device;
+    unsigned long long wanted_bytes;
+    if (!PyArg_ParseTuple(arguments, "iK", &device, &wanted_bytes))
+        return NULL;
+    uint64_t given_bytes = 0;
+    ntpy_wait wait;
+    ntpy_wait_begin(&wait, NULL);
+    nt_status status = nt_device_trim(device, wanted_bytes, &given_bytes);
+    return ntpy_wait_end(&wait, status) ? PyLong_FromUnsignedLongLong(given_bytes) : NULL;
+}
+
+static PyObject *device_runtime(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    ntpy_wait wait;
+    ntpy_wait_begin(&wait, NULL);
+    const char *name = ntx_device_runtime();
+    return ntpy_wait_end(&wait, name ? NT_OK : nt_last_status()) ? PyUnicode_FromString(name)
+                                                                 : NULL;
+}
+
 static PyObject *device_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     ntpy_wait wait;
@@ -115,6 +137,8 @@ bool ntpy_add_devices(PyObject *module)
                                       {"is_promoted", is_promoted, METH_VARARGS, NULL},
                                       {"promote", promote, METH_VARARGS, NULL},
                                       {"demote", demote, METH_VARARGS, NULL},
+                                      {"trim", trim, METH_VARARGS, NULL},
+                                      {"device_runtime", device_runtime, METH_NOARGS, NULL},
                                       {"device_count", device_count, METH_NOARGS, NULL},
                                       {"device_info", device_info, METH_VARARGS, NULL},
                                       {0}};

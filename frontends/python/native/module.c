@@ -85,7 +85,7 @@ PyMODINIT_FUNC PyInit__native(void)
     bool made = module && PyModule_AddStringConstant(module, "version", nt_version()) == 0 &&
                 ntpy_add_memory(module) && ntpy_add_dlpack(module) && ntpy_add_source(module) &&
                 ntpy_add_reads(module) && ntpy_add_views(module) && ntpy_add_allocator(module) &&
-                ntpy_add_streaming(module);
+                ntpy_add_streaming(module) && ntpy_add_frameworks(module);
     if (!made)
         Py_CLEAR(module);
     return module;

@@ -17,6 +17,7 @@ bool ntpy_add_source(PyObject *module);
 bool ntpy_add_reads(PyObject *module);
 bool ntpy_add_views(PyObject *module);
 bool ntpy_add_streaming(PyObject *module);
+bool ntpy_add_frameworks(PyObject *module);
 bool ntpy_add_allocator(PyObject *module);
 
 /* Python's tables hold functions as `void *`, which ISO C does not provide for. */

@@ -47,6 +47,12 @@ def device_count() -> int:
     return _native.device_count()
 
 
+def require_cuda(framework: str) -> None:
+    """It would pass the pointers of another runtime to its kernels. This starts no device."""
+    if (runtime := _native.device_runtime()) != "cuda":
+        raise RuntimeError(f"nettensors' devices are {runtime}'s, and {framework} needs cuda's")
+
+
 def _layout_of(array: Movable) -> Layout:
     if isinstance(array, np.ndarray):
         return Layout(array.ctypes.data, array.shape, array.strides, array.itemsize)

@@ -1,5 +1,6 @@
 """Each framework that `safe_open` takes: how it makes a tensor, and how it indexes one."""
 
+import abc
 import importlib
 import operator
 import re
@@ -8,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nettensors import _indexing, _stored
+from nettensors import _export, _indexing, _stored, _upload, _whole
 from nettensors._export import Export
 from nettensors._layout import Layout
-from nettensors._stored import Stored
+from nettensors._opened import Opened
+from nettensors._progress import Progress, reporting
+from nettensors._stored import Stored, layout_of
 
 try:
     # Code that changes over to us goes on catching the error that it caught.
@@ -32,18 +35,50 @@ def _refuse_packed(stored: Stored) -> None:
         )
 
 
-class Torch:
+class Framework(abc.ABC):
+    """Unless it knows better, its tensors are made from exports."""
+
+    @abc.abstractmethod
+    def convert(self, stored: Stored, export: Export) -> Any: ...  # noqa: ANN401
+
+    @abc.abstractmethod
+    def select(self, layout: Layout, key: object) -> Layout: ...
+
+    def read(self, stored: Stored, layout: Layout) -> Any:  # noqa: ANN401
+        return self.convert(stored, _export.export(layout, False, None))
+
+    def read_all(self, opened: Opened, progress: Progress) -> dict[str, Any]:
+        exports = _whole.export_all(opened, False, progress)
+        return {stored.name: self.convert(stored, export) for stored, export in exports}
+
+
+class Torch(Framework):
     def __init__(self, device: str | int) -> None:
         self.torch = importlib.import_module("torch")
         self.device = device
 
-    def convert(self, stored: Stored, export: Export) -> Any:  # noqa: ANN401
-        tensor = _stored.to_torch(stored, export)
+    def _typed(self, stored: Stored, tensor: Any) -> Any:  # noqa: ANN401
         if stored.dtype == "F4" and tensor.ndim == len(stored.shape):
-            tensor = tensor.view(self.torch.float4_e2m1fn_x2)
-        else:
-            _refuse_packed(stored)
+            return tensor.view(self.torch.float4_e2m1fn_x2)
+        _refuse_packed(stored)
+        return tensor
+
+    def convert(self, stored: Stored, export: Export) -> Any:  # noqa: ANN401
+        tensor = self._typed(stored, _stored.to_torch(stored, export))
         return tensor if self.device == "cpu" else tensor.to(self.device)
+
+    def read(self, stored: Stored, layout: Layout) -> Any:  # noqa: ANN401
+        if (number := _upload.cuda_number(self.device)) is None:
+            return super().read(stored, layout)
+        return self._typed(stored, *_upload.upload([_upload.Part(stored, layout)], number, None))
+
+    def read_all(self, opened: Opened, progress: Progress) -> dict[str, Any]:
+        if (number := _upload.cuda_number(self.device)) is None:
+            return super().read_all(opened, progress)
+        parts = [_upload.Part(s, layout_of(s, s.address)) for s in opened.tensors.values()]
+        with reporting(progress) as report:
+            tensors = _upload.upload(parts, number, report)
+        return {s.name: self._typed(s, t) for (s, _), t in zip(parts, tensors, strict=True)}
 
     def select(self, layout: Layout, key: object) -> Layout:
         # PyTorch itself says what is wrong with a key. This tensor has one element in all.
@@ -54,7 +89,7 @@ class Torch:
         return _indexing.select_as_torch(layout, key)
 
 
-class ByWayOfNumpy:
+class ByWayOfNumpy(Framework):
     def __init__(self, adopt: Callable[[Any], object]) -> None:
         self.adopt = adopt
 
@@ -94,8 +129,6 @@ def _check_term(term: Any) -> _indexing.Term:  # noqa: ANN401
     except TypeError:
         raise SafetensorError("Unsupported slice index: expected slice, int, or ellipsis") from None
 
-
-Framework = Torch | ByWayOfNumpy
 
 _ADOPTERS = {
     "np": "numpy.asarray",

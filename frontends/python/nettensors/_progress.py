@@ -21,6 +21,11 @@ def format_bytes(nbytes: float) -> str:
     return f"{nbytes:.1f} TiB"
 
 
+def as_part(report: Report | None, before: int, total: int) -> Report | None:
+    """For one step of a larger job, which has `before` of its `total` bytes behind it."""
+    return report and (lambda done, _: report(before + done, total))
+
+
 class _Bar:
     def __init__(self, quiet_s: float) -> None:
         self.began = time.monotonic()

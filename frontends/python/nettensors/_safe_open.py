@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from nettensors import _export, _frameworks, _whole
+from nettensors import _frameworks
 from nettensors._errors import FormatError
 from nettensors._frameworks import Framework, SafetensorError
 from nettensors._layout import Layout
@@ -27,7 +27,7 @@ class _Reader:
     def read(self, stored: Stored, layout: Layout) -> Any:  # noqa: ANN401
         if layout.nbytes == stored.nbytes:
             self.opened.source.hint_read(self.indexes[stored.name])
-        return self.framework.convert(stored, _export.export(layout, False, None))
+        return self.framework.read(stored, layout)
 
 
 class SafeSlice:
@@ -94,10 +94,8 @@ class safe_open:
         return SafeSlice(self._reader, self._reader.find(name))
 
     def get_tensors(self, *, progress: Progress = None) -> dict[str, Any]:
-        """The tensors of one file share one mapping, which lasts while any of them does."""
-        convert = self._reader.framework.convert
-        exports = _whole.export_all(self._reader.opened, False, progress)
-        return {stored.name: convert(stored, export) for stored, export in exports}
+        """On the CPU, a file's tensors share one mapping, which lasts while any of them does."""
+        return self._reader.framework.read_all(self._reader.opened, progress)
 
 
 def load_file(

@@ -9,7 +9,7 @@ from nettensors import _export, _native
 from nettensors._export import Export
 from nettensors._layout import Layout, is_indirect
 from nettensors._opened import Opened
-from nettensors._progress import Progress, Report, reporting
+from nettensors._progress import Progress, Report, as_part, reporting
 from nettensors._stored import Stored, layout_of
 
 
@@ -21,10 +21,6 @@ def _span(tensors: list[Stored]) -> tuple[int, int]:
 def _home(stored: Stored) -> tuple[str, str | None]:
     """Tensors with the same one share a mapping."""
     return stored.file, stored.name if is_indirect(stored.address) else None
-
-
-def _as_part(report: Report | None, before: int, total: int) -> Report | None:
-    return report and (lambda done, _: report(before + done, total))
 
 
 def _fetch(spans: list[tuple[int, int]], report: Report | None) -> Iterator[Export]:
@@ -41,7 +37,7 @@ def _fetch(spans: list[tuple[int, int]], report: Report | None) -> Iterator[Expo
             asked += 1
         _native.prefetch_runs(np.array(ahead, np.int64))
         yield _export.export(
-            Layout(start, (length,), (1,), 1), False, _as_part(report, before[i], before[-1])
+            Layout(start, (length,), (1,), 1), False, as_part(report, before[i], before[-1])
         )
 
 

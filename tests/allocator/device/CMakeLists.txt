@@ -24,7 +24,7 @@ if(NT_HAS_NVCC)
 endif()
 
 add_subdirectory(standin)
-nt_add_rig(standin rig_cuda.c test_standin.c test_cuda_rules.c)
+nt_add_rig(standin rig_cuda.c test_standin.c test_cuda_rules.c test_torch_on_cuda.c)
 target_link_libraries(test_device_standin PRIVATE nt_cuda_standin)
 target_compile_definitions(test_device_standin PRIVATE NT_ON_STANDIN)
 

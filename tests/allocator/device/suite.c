@@ -84,7 +84,7 @@ int main(int argc, char **argv)
     failures += run_stall_tests() + run_torch_allocator_tests() + run_random_tests();
     failures += run_steady_state_tests();
 #ifdef NT_ON_STANDIN
-    failures += run_standin_tests() + run_cuda_rule_tests();
+    failures += run_standin_tests() + run_cuda_rule_tests() + run_torch_on_cuda_tests();
 #endif
     return failures > 0;
 }

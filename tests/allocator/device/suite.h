@@ -14,6 +14,7 @@ int run_stall_tests(void);
 int run_steady_state_tests(void);
 int run_standin_tests(void);
 int run_cuda_rule_tests(void);
+int run_torch_on_cuda_tests(void);
 
 /* Plays a part that needs a process of its own, if `name` is one. It does not return then. */
 void play_cuda_part(const char *name);

@@ -19,6 +19,13 @@ static void give(void *address, void *stream)
     ntx_torch_free(address, 0, 0, stream);
 }
 
+/* A stream must outlast what is cached for it. */
+static void retire(void *stream)
+{
+    ntx_torch_empty_cache();
+    rig_stream_free(0, stream);
+}
+
 /* Queues a copy from a grant to `into`, which is on the host. */
 static nt_status copy_out(uint32_t *into, const uint32_t *grant, size_t count, void *stream)
 {
@@ -60,11 +67,9 @@ static void same_stream_gets_its_memory_back_at_once(void **state)
     fill(first, WORDS, 1, stream);
     assert_ok(copy_out(results[0], first, WORDS, stream));
     give(first, stream);
-    assert_int_equal(stat_now("pending.bytes"), NT_MIB);
     uint32_t *second = take(NT_MIB - 1000, stream);
     assert_ptr_equal(second, first);
     assert_int_equal(stat_now("device.stream_hits"), hits + 1);
-    assert_int_equal(stat_now("pending.bytes"), 0);
     fill(second, WORDS / 2, 2, stream);
     assert_ok(copy_out(results[1], second, WORDS / 2, stream));
     give(second, stream);
@@ -73,7 +78,7 @@ static void same_stream_gets_its_memory_back_at_once(void **state)
     assert_true(all_are(results[1], WORDS / 2, 2));
     nt_free(results[0]);
     nt_free(results[1]);
-    rig_stream_free(0, stream);
+    retire(stream);
 }
 
 /* The one megabyte of the device has been freed, but a stalled stream uses it. */
@@ -99,7 +104,7 @@ static void other_stream_waits_for_the_fence(void **state)
     fill(address, WORDS, 1, stream);
     give(address, stream);
     assert_held_back(NULL);
-    rig_stream_free(0, stream);
+    retire(stream);
 }
 
 static void recorded_streams_hold_memory_back_from_its_own(void **state)
@@ -144,6 +149,95 @@ static void grant_displaces_copies_and_is_never_displaced(void **state)
     assert_ok(visit(words, NT_TO_END, 0, NULL));
     nt_free(words);
     nt_free(result);
+}
+
+static void copies_give_way_to_what_a_stream_has_cached_until_there_are_none(void **state)
+{
+    (void)state;
+    restart("NT_DEVICE_LIMIT=8M NT_ZERO_COPY=off");
+    uint32_t *weights[] = {nt_alloc(3 * NT_MIB), nt_alloc(3 * NT_MIB), nt_alloc(7 * NT_MIB)};
+    give(take(4 * NT_MIB, NULL), NULL);
+    for (size_t step = 0; step < 4; step++) {
+        assert_ok(visit(weights[step % 2], NT_TO_END, 0, NULL));
+        give(take(4 * NT_MIB, NULL), NULL);
+    }
+    assert_int_equal(stat_grown("device.stream_hits"), 4);
+    assert_ok(visit(weights[2], NT_TO_END, 0, NULL));
+    for (size_t i = 0; i < NT_COUNT_OF(weights); i++)
+        nt_free(weights[i]);
+}
+
+static ntx_torch_stat usage_of(int kind, bool resets)
+{
+    ntx_torch_usage usage;
+    ntx_torch_read_usage(0, resets, resets, &usage);
+    return usage.stats[kind];
+}
+
+/* As the keys and values of a model that generates. */
+static void tensor_that_grows_leaves_no_trail(void **state)
+{
+    (void)state;
+    restart("NT_DEVICE_LIMIT=256M");
+    void *old = take(NT_MIB, NULL);
+    (void)usage_of(0, true);
+    for (size_t bytes = NT_MIB; bytes <= 8 * NT_MIB; bytes += 64 * NT_KIB) {
+        void *longer = take(bytes, NULL);
+        give(old, NULL);
+        old = longer;
+    }
+    give(old, NULL);
+    assert_in_range(usage_of(NTX_TORCH_RESERVED_BYTES, false).peak, 15 * NT_MIB, 24 * NT_MIB);
+}
+
+static void statistics_follow_tensors_and_emptying_the_cache_frees_the_rest(void **state)
+{
+    (void)state;
+    void *kept = take(4 * NT_MIB, NULL);
+    (void)usage_of(0, true);
+    void *freed = take(8 * NT_MIB, NULL);
+    fill(freed, WORDS, 1, NULL);
+    give(freed, NULL);
+    ntx_torch_stat expected = {4 * NT_MIB, 12 * NT_MIB, 8 * NT_MIB, 8 * NT_MIB};
+    ntx_torch_stat found = usage_of(NTX_TORCH_ALLOCATED_BYTES, false);
+    assert_memory_equal(&found, &expected, sizeof found);
+    assert_int_equal(usage_of(NTX_TORCH_TENSORS, false).current, 1);
+    assert_int_equal(usage_of(NTX_TORCH_RESERVED_BYTES, false).current, 12 * NT_MIB);
+    ntx_torch_empty_cache();
+    assert_int_equal(usage_of(NTX_TORCH_RESERVED_BYTES, false).current, 4 * NT_MIB);
+    give(kept, NULL);
+    ntx_torch_empty_cache();
+    assert_int_equal(device_info(0).used_bytes, 0);
+}
+
+static void freed_segment_goes_back_to_the_runtime_behind_its_stream(void **state)
+{
+    (void)state;
+    uint32_t *segment = ntx_segment_alloc(4 * NT_MIB, 0, NULL);
+    assert_int_equal(stat_now("device.granted_bytes"), 4 * NT_MIB);
+    fill(segment, WORDS, 1, NULL);
+    ntx_segment_free(segment, 0, 0, NULL);
+    assert_int_equal(device_info(0).used_bytes, 0);
+    assert_fails(status_of(ntx_segment_alloc(SIZE_MAX, 0, NULL)), NT_ERR_NO_MEMORY, "cannot put");
+}
+
+static void upload_comes_behind_the_work_that_had_the_memory_before(void **state)
+{
+    (void)state;
+    void *stream = rig_stream_new(0);
+    uint32_t *words = new_counting(6 * NT_MIB, 5);
+    uint32_t *result = nt_alloc(6 * NT_MIB);
+    uint32_t *grant = take(6 * NT_MIB, stream);
+    fill(grant, 6 * WORDS, 1, stream);
+    nt_range ranges[] = {
+        {words, 12, grant}, {words, 0, NULL}, {words + 3, 6 * NT_MIB - 12, grant + 3}};
+    assert_ok(ntx_upload(ranges, NT_COUNT_OF(ranges), 0, stream, NULL, NULL));
+    assert_ok(copy_out(result, grant, 6 * WORDS, stream));
+    assert_true(counts_from(result, 6 * NT_MIB, 5));
+    give(grant, stream);
+    nt_free(words);
+    nt_free(result);
+    retire(stream);
 }
 
 static void bad_arguments_change_nothing(void **state)
@@ -205,8 +299,7 @@ static void *churn(void *seed)
         is_right &= all_are(results[step], counts[step], base + step);
         nt_free(results[step]);
     }
-    rig_stream_free(0, stream);
-    return is_right ? seed : NULL;
+    return is_right ? stream : NULL;
 }
 
 static void threads_on_a_small_device_never_share_live_memory(void **state)
@@ -219,10 +312,12 @@ static void threads_on_a_small_device_never_share_live_memory(void **state)
         seeds[i] = i + 1;
         assert_int_equal(pthread_create(&threads[i], NULL, churn, &seeds[i]), 0);
     }
+    void *streams[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], &streams[i]);
     for (size_t i = 0; i < THREADS; i++) {
-        void *result = NULL;
-        pthread_join(threads[i], &result);
-        assert_non_null(result);
+        assert_non_null(streams[i]);
+        retire(streams[i]);
     }
     assert_int_equal(stat_now("device.granted_bytes"), 0);
 }
@@ -234,6 +329,11 @@ int run_torch_allocator_tests(void)
         TEST(other_stream_waits_for_the_fence),
         TEST(recorded_streams_hold_memory_back_from_its_own),
         TEST(grant_displaces_copies_and_is_never_displaced),
+        TEST(copies_give_way_to_what_a_stream_has_cached_until_there_are_none),
+        TEST(tensor_that_grows_leaves_no_trail),
+        TEST(statistics_follow_tensors_and_emptying_the_cache_frees_the_rest),
+        TEST(freed_segment_goes_back_to_the_runtime_behind_its_stream),
+        TEST(upload_comes_behind_the_work_that_had_the_memory_before),
         TEST(bad_arguments_change_nothing),
         TEST(forked_child_may_free_but_not_allocate),
         TEST(threads_on_a_small_device_never_share_live_memory),

@@ -2,6 +2,9 @@
 
 import asyncio
 import ctypes
+import os
+import subprocess
+import sys
 import threading
 
 import ml_dtypes
@@ -9,7 +12,8 @@ import nettensors
 import numpy as np
 import pytest
 
-from harness import MIB
+from harness import BUILD, MIB
+from in_python import PACKAGE_PATH
 
 pytestmark = [pytest.mark.forked, pytest.mark.usefixtures("user")]
 
@@ -244,3 +248,19 @@ def test_models_tensor_goes_to_a_device_for_reading_only(require_pocl, site, ori
     assert stat("device.upload_bytes") == table[100:104].nbytes
     with pytest.raises(PermissionError), nettensors.acquire(tensor, "write"):
         pass
+
+
+@pytest.mark.forked(NT_DEVICE="cuda", NT_DEVICE_LIMIT="64M")
+def test_streaming_to_the_second_device_leaves_the_first_alone():
+    code = """if True:
+        import nettensors
+        from nettensors import _devices, _native
+        _devices.require_cuda("PyTorch")
+        array = nettensors.zeros(1 << 20)
+        nettensors.promote(array, device=1)
+        assert _native.is_promoted(array.ctypes.data, 1)
+        print(nettensors.stats()["device.limit_bytes"])"""
+    runtime = BUILD / "testbin" / "standin" / "libcudart.so.13"
+    variables = os.environ | {"LD_PRELOAD": str(runtime), "PYTHONPATH": str(PACKAGE_PATH)}
+    limits_bytes = int(subprocess.check_output([sys.executable, "-c", code], env=variables))
+    assert limits_bytes == 64 * MIB  # each device that is started adds its own

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import copy
-import ctypes
 import io
 import os
 
@@ -11,8 +10,6 @@ import nettensors.cuda
 import numpy as np
 import pytest
 import torch
-from nettensors._streaming.bind import bind
-from nettensors._streaming.feed import DeviceFeed
 from nettensors.torch import stream
 from safetensors.torch import load_file, save_file, save_model
 from torch import nn
@@ -351,43 +348,3 @@ def test_failed_fetch_is_an_exception_and_the_next_pass_is_right(site, origin):
     (site / "new").rename(site / "model.safetensors")
     with pytest.raises(nettensors.ChangedError):
         model(x)
-
-
-class PoclFeed(DeviceFeed):
-    """PoCL's device memory is the host's, so PyTorch's CPU kernels can stand for the device's."""
-
-    def _stream(self):
-        return 0
-
-    def _wrap(self, held):
-        queue = ctypes.c_void_p(nettensors.device_info().stream)
-        assert ctypes.CDLL("libOpenCL.so.1").clFinish(queue) == 0
-        held.__array_interface__ = held.__cuda_array_interface__ | {"version": 3}
-        return torch.from_numpy(np.asarray(held))
-
-
-@forked(NT_DEVICE="opencl", NT_DEVICE_LIMIT="6M", NT_CACHE_LIMIT="6M")
-def test_weights_are_promoted_ahead_and_released(require_pocl, site, origin):
-    require_pocl()
-    whole, model, url = twins(lambda: stack(16), site, origin)
-    opened = nettensors.open(url)
-    bind(model, opened, PoclFeed(torch.device("cpu"), 0), None, True, None)
-    x = torch.randn(2, 512)
-    model[0](x)
-    wait_until(lambda: stat("device.upload_bytes") >= 2 * MIB)
-    for _ in range(2):
-        assert torch.equal(model(x), whole(x))
-    assert stat("device.bytes.peak") <= 6 * MIB
-    for tensor in opened.values():
-        nettensors.demote(tensor)
-    assert stat("device.copy_bytes") == 0
-
-
-@forked(NT_DEVICE="none")
-def test_pytorch_takes_the_allocators_entry_points_but_only_for_cuda():
-    """All that can be shown of it with no GPU. on_gpu.py has the rest."""
-    if not torch.backends.cuda.is_built():
-        pytest.skip("this PyTorch has no CUDA")
-    assert isinstance(nettensors.cuda._allocator(), torch.cuda.memory.CUDAPluggableAllocator)
-    with pytest.raises(OSError, match="NT_DEVICE is none"):
-        nettensors.cuda.install_allocator()

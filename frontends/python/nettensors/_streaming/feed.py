@@ -15,10 +15,12 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from torch import nn
 
-from nettensors import _export, _native, _stored
-from nettensors._devices import ACCESS_CODES, device_info
+from nettensors import _export, _native, _stored, _upload
+from nettensors._devices import ACCESS_CODES, device_info, require_cuda
 from nettensors._layout import Layout, is_indirect
+from nettensors._streaming import pressure
 from nettensors._streaming.admission import Admission
 from nettensors._streaming.graph import Piece, Read
 from nettensors._streaming.lookahead import Announced, Lookahead
@@ -94,6 +96,9 @@ class Feed:
             for piece in guess:  # every pass needs these, so they come before any expert
                 self._admit(piece)
         return left_bytes
+
+    def adopt(self, module: nn.Module) -> None:
+        """Prepares a module that it will feed. On the CPU there is nothing to do."""
 
     def announce(self, pieces: list[Piece]) -> None:
         """Experts have been chosen, and these are their pieces in the order of their use."""
@@ -191,6 +196,9 @@ class DeviceFeed(Feed):
         super().__init__(device, device_info(number).limit_bytes)
         self._number = number
 
+    def adopt(self, module: nn.Module) -> None:
+        pressure.install(module, self._number)
+
     def _bring(self, piece: Piece) -> None:
         if is_indirect(piece.address):
             super()._bring(piece)
@@ -209,7 +217,8 @@ class DeviceFeed(Feed):
     def _load(self, read: Read, bypasses: bool) -> torch.Tensor:
         source = read.node.source
         if _stored.is_swapped(source.stored) or is_indirect(read.piece.address):
-            return super()._load(read, bypasses)
+            part = _upload.Part(source.stored, _layout(read))
+            return _upload.upload([part], self._number, None)[0]
         acquired = _Acquired(source, read.piece, self._number, self._stream())
         return self._wrap(acquired).view(read.node.dtype)
 
@@ -219,7 +228,7 @@ def feed_for(device: torch.device) -> Feed:
         raise ValueError("cannot stream to the meta device, which holds no values")
     if device.type != "cuda":
         return Feed(device)
+    require_cuda("PyTorch")
     number = torch.cuda.current_device() if device.index is None else device.index
-    if device_info(number).runtime != "cuda":
-        raise RuntimeError("cannot stream to a CUDA device: nettensors' devices are not cuda's")
+    pressure.watch(number)
     return DeviceFeed(torch.device("cuda", number), number)

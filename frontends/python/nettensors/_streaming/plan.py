@@ -168,5 +168,6 @@ def prepare(module: nn.Module, name: str, feed: Feed, ahead_bytes: int | None) -
         is_experts = path.rpartition(".")[2] == "experts" and _expert_count(each)
         if is_experts and _announce_experts not in each._forward_pre_hooks.values():
             each.register_forward_pre_hook(_announce_experts, with_kwargs=True)
+    feed.adopt(module)
     progress.install(module)
     saving.install(module)
