@@ -14,7 +14,7 @@ add_dependencies(bench_allocator bench_allocator_worker)
 if(NT_HAS_NVCC)
     find_package(CUDAToolkit REQUIRED)
     nt_add_program(bench_cuda cuda.c)
-    target_link_libraries(bench_cuda PRIVATE CUDA::cudart_static)
+    target_link_libraries(bench_cuda PRIVATE CUDA::cudart)
 endif()
 
 # The core once more, counting nothing. Only `cmake --build build --target bench_stats` builds it,

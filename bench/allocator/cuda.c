@@ -1,6 +1,7 @@
-/* On a GPU: alloc and free beside cudaMallocAsync, and warm promotion beside a pinned copy. Exits
- * with 77 where there is no GPU, and with 1 if a goal is missed. */
+/* On a GPU: alloc and free on a busy stream beside cudaMallocAsync, and warm promotion beside a
+ * pinned copy. Exits with 77 where there is no GPU, and with 1 if a goal is missed. */
 #include <cuda_runtime_api.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,14 +9,19 @@
 #include "common/os.h"
 #include "common/units.h"
 #include "nettensors.h"
+#include "private/python.h"
+
+#define BALLAST_BYTES NT_GIB
 
 enum {
-    PAIRS = 20000,
+    PAIRS = 1000,
+    BALLAST_FILLS = 128, /* about 50 ms of work for the fastest GPUs */
     COPIES = 20,
     ROUNDS = 5 /* the best one counts, so the first also warms up */
 };
 
 static cudaStream_t stream;
+static void *ballast;
 
 static void cuda(cudaError_t code)
 {
@@ -33,18 +39,40 @@ static void require(bool ok)
     }
 }
 
-/* The least time for one call of `step`, until the stream is idle. */
-static double best_ns(void (*step)(void *, size_t), void *host, size_t bytes, int calls)
+typedef void step_fn(void *host, size_t bytes);
+
+static double mean_ns(step_fn *step, void *host, size_t bytes, int calls)
 {
-    uint64_t best = UINT64_MAX;
+    uint64_t start = nt_now_ns();
+    for (int i = 0; i < calls; i++)
+        step(host, bytes);
+    return (double)(nt_now_ns() - start) / calls;
+}
+
+/* With work queued before them, no free can find its memory idle. A `step` that waits for that work
+ * pays for it. */
+static double best_busy_ns(step_fn *step, size_t bytes)
+{
+    double best = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
-        uint64_t start = nt_now_ns();
-        for (int i = 0; i < calls; i++)
-            step(host, bytes);
+        for (int i = 0; i < BALLAST_FILLS; i++)
+            cuda(cudaMemsetAsync(ballast, i, BALLAST_BYTES, stream));
+        double ns = mean_ns(step, NULL, bytes, PAIRS);
+        best = ns < best ? ns : best;
         cuda(cudaStreamSynchronize(stream));
-        best = nt_min(best, nt_now_ns() - start);
     }
-    return (double)best / calls;
+    return best;
+}
+
+static double best_copy_ns(step_fn *step, void *host, size_t bytes)
+{
+    double best = INFINITY;
+    memset(host, 1, bytes);
+    for (int round = 0; round < ROUNDS; round++) {
+        double ns = mean_ns(step, host, bytes, COPIES);
+        best = ns < best ? ns : best;
+    }
+    return best;
 }
 
 static void use_on_stream(void *ptr, size_t bytes, nt_access access)
@@ -59,10 +87,10 @@ static void their_pair(void *ptr, size_t bytes)
     cuda(cudaFreeAsync(ptr, stream));
 }
 
-static void our_pair(void *ptr, size_t bytes)
+static void our_pair_for_torch(void *ptr, size_t bytes)
 {
-    require((ptr = nt_alloc_with(bytes, 0, NULL, NT_ALLOC_PROMOTED)));
-    nt_free(ptr);
+    require((ptr = ntx_torch_alloc(bytes, 0, stream)));
+    ntx_torch_free(ptr, bytes, 0, stream);
 }
 
 static void our_pair_on_stream(void *ptr, size_t bytes)
@@ -72,14 +100,19 @@ static void our_pair_on_stream(void *ptr, size_t bytes)
     nt_free(ptr);
 }
 
+static const char *verdict(bool is_met)
+{
+    return is_met ? "ok" : "MISSED";
+}
+
 static bool compare_pairs(size_t bytes)
 {
-    double theirs = best_ns(their_pair, NULL, bytes, PAIRS);
-    double ours = best_ns(our_pair, NULL, bytes, PAIRS);
-    double ordered = best_ns(our_pair_on_stream, NULL, bytes, PAIRS);
-    printf("  %8s: cudaMallocAsync %.0f ns, nettensors %.0f ns: %s; with acquire and release %.0f "
-           "ns\n",
-           NT_SIZE(bytes), theirs, ours, ours < theirs ? "ok" : "MISSED", ordered);
+    double theirs = best_busy_ns(their_pair, bytes);
+    double ours = best_busy_ns(our_pair_for_torch, bytes);
+    double in_c = best_busy_ns(our_pair_on_stream, bytes);
+    printf("  %8s: cudaMallocAsync %.0f ns, as PyTorch calls us %.0f ns: %s; nt_alloc, acquire, "
+           "release and free %.0f ns\n",
+           NT_SIZE(bytes), theirs, ours, verdict(ours < theirs), in_c);
     return ours < theirs;
 }
 
@@ -106,12 +139,12 @@ static bool compare_copies(size_t bytes)
     require(heap && file);
     cuda(cudaMallocHost(&pinned, bytes));
     cuda(cudaMalloc(&their_target, bytes));
-    double theirs = best_ns(their_copy, memset(pinned, 1, bytes), bytes, COPIES);
-    double ours = best_ns(our_copy, memset(heap, 1, bytes), bytes, COPIES);
-    double ringed = best_ns(our_copy, memset(file, 1, bytes), bytes, COPIES);
+    double theirs = best_copy_ns(their_copy, pinned, bytes);
+    double ours = best_copy_ns(our_copy, heap, bytes);
+    double ringed = best_copy_ns(our_copy, file, bytes);
     bool is_met = theirs / ours >= 0.9;
     printf("  %8s: pinned copy %.1f GB/s, from the heap %.0f%% of it: %s; from a file %.0f%%\n",
-           NT_SIZE(bytes), (double)bytes / theirs, 100 * theirs / ours, is_met ? "ok" : "MISSED",
+           NT_SIZE(bytes), (double)bytes / theirs, 100 * theirs / ours, verdict(is_met),
            100 * theirs / ringed);
     cuda(cudaFree(their_target));
     cuda(cudaFreeHost(pinned));
@@ -135,9 +168,11 @@ int main(void)
     cuda(cudaDeviceGetDefaultMemPool(&pool, 0));
     cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &(uint64_t){UINT64_MAX}));
 
+    cuda(cudaMalloc(&ballast, BALLAST_BYTES));
+
     bool is_met = true;
-    printf("%s\nAlloc and free\n", device.name);
-    for (size_t bytes = 4 * NT_KIB; bytes <= 64 * NT_MIB; bytes *= 16)
+    printf("%s\nAlloc and free on a busy stream\n", device.name);
+    for (size_t bytes = 4 * NT_KIB; bytes <= 16 * NT_MIB; bytes *= 16)
         is_met &= compare_pairs(bytes);
     printf("Warm promotion\n");
     for (size_t bytes = 4 * NT_MIB; bytes <= 256 * NT_MIB; bytes *= 8)

@@ -23,6 +23,8 @@ def _run(rig: Rig, task: Task, threads: int, cache_limit: str) -> Cost:
     rig.home = Path(tempfile.mkdtemp(dir=rig.scratch))
     numbers = map(str, (task.size, SEED))
     variables = {"NT_NET_THREADS": str(threads), "NT_CACHE_LIMIT": cache_limit}
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):  # the build may be from another machine
+        variables["LD_LIBRARY_PATH"] = libraries
     with rig.ballast(task.size):
         command = [str(rig.programs / "bench_reader"), "pointer", rig.url(task), *numbers]
         rig.run(cost, command, None, **variables)
