@@ -5,11 +5,18 @@ target_link_libraries(bench_allocator_worker PRIVATE nettensors Threads::Threads
 set_target_properties(bench_allocator_worker PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
 
+add_library(mimalloc_override MODULE mimalloc_override.c)
+target_compile_options(mimalloc_override PRIVATE -fno-plt)
+set_target_properties(mimalloc_override PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/testbin)
+
 nt_add_program(bench_allocator main.c)
 target_link_libraries(bench_allocator PRIVATE nt_test_support bench_support)
 target_compile_definitions(bench_allocator PRIVATE
+                           NT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           NT_MIMALLOC_OVERRIDE="$<TARGET_FILE:mimalloc_override>"
                            NT_WORKER="$<TARGET_FILE:bench_allocator_worker>")
-add_dependencies(bench_allocator bench_allocator_worker)
+add_dependencies(bench_allocator bench_allocator_worker mimalloc_override)
 
 if(NT_HAS_NVCC)
     find_package(CUDAToolkit REQUIRED)

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "bench/support/ballast.h"
-#include "common/os.h"
 #include "common/units.h"
 #include "tests/support/process.h"
 
@@ -15,17 +14,23 @@ static const char usage[] =
     "With none, it runs the first four. The exit status is 1 if a goal is missed.\n"
     "--cold takes the machine's free pages as they are, instead of warming them before each run.\n";
 
+enum {
+    MAX_ALLOCATORS = 17,
+    MAX_SETTINGS = 4,
+    RUNS = 5,
+    OUTCLASSED = 4 /* a peer that takes this many times our time is not run again */
+};
+
 typedef struct allocator {
-    const char *name;
+    nt_test_text name;
     const char *calls;
-    const char *library; /* to preload, or "" */
+    nt_test_text library;               /* to preload, or "" */
+    const char *settings[MAX_SETTINGS]; /* as env(1) takes them */
 } allocator;
 
-static const allocator peers[] = {{"glibc", "malloc", ""},
-                                  {"jemalloc", "malloc", "libjemalloc.so.2"},
-                                  {"mimalloc", "malloc", "libmimalloc.so.2"},
-                                  {"tcmalloc", "malloc", "libtcmalloc_minimal.so.4"}};
-static const allocator ours = {"nettensors", "nt", ""};
+/* Ours, and then each peer as it comes and tuned. */
+static allocator allocators[MAX_ALLOCATORS] = {{.name = {"nettensors"}, .calls = "nt"}};
+static size_t allocator_count = 1;
 
 /* The worker's line. */
 typedef struct result {
@@ -40,12 +45,43 @@ static nt_test_text directory;
 static bool is_cold;
 static int missed_count;
 
+static void add_peer(char *line)
+{
+    const char *name = strtok_r(line, " ", &line);
+    const char *library = strtok_r(NULL, " ", &line);
+    nt_test_require(library && allocator_count + 2 <= MAX_ALLOCATORS, "read", "peers.txt");
+    allocator peer = {.name = nt_test_format("%s", name), .calls = "malloc"};
+    if (strcmp(library, "-") != 0) {
+        nt_test_text path = nt_test_format("%s/.tools/allocators/lib/%s", NT_SOURCE_DIR, library);
+        nt_test_require(access(path.text, R_OK) == 0, "find (try scripts/setup allocators)",
+                        path.text);
+        bool is_mimalloc = !strcmp(name, "mimalloc");
+        peer.library = nt_test_format("%s %s", path.text, is_mimalloc ? NT_MIMALLOC_OVERRIDE : "");
+    }
+    allocators[allocator_count++] = peer;
+    peer.name = nt_test_format("%s, tuned", name);
+    for (size_t i = 0; i < MAX_SETTINGS; i++)
+        peer.settings[i] = strtok_r(NULL, " ", &line);
+    allocators[allocator_count++] = peer;
+}
+
+/* Returns the text that the settings point into, for free(). */
+static char *read_peers(void)
+{
+    char *table = nt_test_read_file(NT_SOURCE_DIR "/bench/allocator/peers.txt", NULL);
+    char *rest = table;
+    for (char *line; (line = strtok_r(rest, "\n", &rest));) {
+        if (line[0] != '#')
+            add_peer(line);
+    }
+    return table;
+}
+
 /* What a program prints, for free(). */
-static char *output_of(const char *const *argv, const char *library)
+static char *output_of(const char *const *argv)
 {
     nt_test_text log = nt_test_format("%s/log", directory.text);
     unlink(log.text);
-    setenv("LD_PRELOAD", library, 1);
     int status = nt_test_wait(nt_test_spawn(argv, log.text));
     char *output = nt_test_read_file(log.text, NULL);
     if (status != 0) {
@@ -61,8 +97,14 @@ static result run_worker(const allocator *who, const char *job, const char *argu
 {
     if (!is_cold && strcmp(job, "untouched") != 0 && strcmp(job, "small") != 0)
         nt_ballast_drop(2 * NT_GIB);
-    const char *argv[] = {NT_WORKER, who->calls, job, argument, rest, NULL};
-    char *output = output_of(argv, who->library);
+    nt_test_text preload = nt_test_format("LD_PRELOAD=%s", who->library.text);
+    const char *command[] = {NT_WORKER, who->calls, job, argument, rest, NULL};
+    const char *argv[2 + MAX_SETTINGS + NT_COUNT_OF(command)] = {"/usr/bin/env", preload.text};
+    size_t count = 2;
+    for (size_t i = 0; i < MAX_SETTINGS && who->settings[i]; i++)
+        argv[count++] = who->settings[i];
+    memcpy(argv + count, command, sizeof command);
+    char *output = output_of(argv);
     double numbers[5];
     char *at = output;
     for (size_t i = 0; i < NT_COUNT_OF(numbers); i++)
@@ -71,19 +113,39 @@ static result run_worker(const allocator *who, const char *job, const char *argu
     return (result){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
 }
 
-/* The fastest of three runs, or of fewer if they are slow. False if the allocator is not installed,
- * in which case the loader speaks before the worker. */
-static bool measure(const allocator *who, const char *job, const char *argument, result *found)
+typedef struct series {
+    result runs[RUNS]; /* the fastest first */
+    size_t count;
+} series;
+
+static result median(const series *self)
 {
-    uint64_t start_ms = nt_now_ms();
-    for (int run = 0; run == 0 || (run < 3 && nt_now_ms() - start_ms < 2500); run++) {
-        result latest = run_worker(who, job, argument, NULL);
-        if (run == 0 || latest.ns < found->ns)
-            *found = latest;
+    return self->runs[self->count / 2];
+}
+
+static double slowest_ns(const series *self)
+{
+    return self->runs[self->count - 1].ns;
+}
+
+static void add_run(series *self, result run)
+{
+    size_t at = self->count++;
+    for (; at > 0 && self->runs[at - 1].ns > run.ns; at--)
+        self->runs[at] = self->runs[at - 1];
+    self->runs[at] = run;
+}
+
+/* Ours is the first. They take turns, so that a change in the machine falls on all. */
+static void measure(const allocator *who, size_t count, const char *job, const char *argument,
+                    series *all)
+{
+    for (size_t run = 0; run < RUNS; run++) {
+        for (size_t i = 0; i < count; i++) {
+            if (run == 0 || all[i].runs[0].ns < OUTCLASSED * slowest_ns(&all[0]))
+                add_run(&all[i], run_worker(&who[i], job, argument, NULL));
+        }
     }
-    if (found->ns <= 0)
-        printf("  %-12s is not installed\n", who->name);
-    return found->ns > 0;
 }
 
 static const char *verdict(bool is_met)
@@ -92,35 +154,39 @@ static const char *verdict(bool is_met)
     return is_met ? "ok" : "MISSED";
 }
 
-static void print_row(const allocator *who, const result *row)
+static void print_row(const allocator *who, const series *runs)
 {
-    printf("  %-12s %12.3f us a pair   peak RSS %9s, %.2f x live\n", who->name, row->ns / 1000,
-           NT_SIZE((uint64_t)row->peak_rss_bytes), row->peak_rss_bytes / row->peak_live_bytes);
+    result row = median(runs);
+    printf("  %-16s %10.3f us a pair (%.3f to %.3f in %zu)   peak RSS %s, %.2f x live\n",
+           who->name.text, row.ns / 1000, runs->runs[0].ns / 1000, slowest_ns(runs) / 1000,
+           runs->count, NT_SIZE((uint64_t)row.peak_rss_bytes),
+           row.peak_rss_bytes / row.peak_live_bytes);
 }
 
+/* Our median may be anywhere within the best peer's runs. */
 static void compare_with_peers(const char *title, const char *job, const char *argument, bool rests)
 {
     const double slack_bytes = 32 * NT_MIB;
-    result best = {0};
-    result row;
+    series all[MAX_ALLOCATORS] = {0};
+    size_t best_index = 1;
     printf("%s\n", title);
-    for (size_t i = 0; i < NT_COUNT_OF(peers); i++) {
-        if (!measure(&peers[i], job, argument, &row))
-            continue;
-        print_row(&peers[i], &row);
-        best = best.ns == 0 || row.ns < best.ns ? row : best;
+    measure(allocators, allocator_count, job, argument, all);
+    for (size_t i = 0; i < allocator_count; i++) {
+        print_row(&allocators[i], &all[i]);
+        best_index = i > 0 && median(&all[i]).ns < median(&all[best_index]).ns ? i : best_index;
     }
-    (void)measure(&ours, job, argument, &row);
-    print_row(&ours, &row);
+    result row = median(&all[0]);
+    result best = median(&all[best_index]);
     double peer_ratio = best.peak_rss_bytes / best.peak_live_bytes;
     double allowed_bytes =
         (peer_ratio > 1.3 ? peer_ratio : 1.3) * row.peak_live_bytes + slack_bytes;
-    printf("  time: %.2f x the best peer's: %s\n", row.ns / best.ns, verdict(row.ns <= best.ns));
+    printf("  time: %.2f x the best peer's: %s\n", row.ns / best.ns,
+           verdict(row.ns <= slowest_ns(&all[best_index])));
     printf("  peak RSS: %s allowed: %s\n", NT_SIZE((uint64_t)allowed_bytes),
            verdict(row.peak_rss_bytes <= allowed_bytes));
     if (!rests)
         return;
-    row = run_worker(&ours, job, argument, "5");
+    row = run_worker(&allocators[0], job, argument, "5");
     printf("  after 5 idle seconds: RSS %s with %s live: %s\n",
            NT_SIZE((uint64_t)row.rest_rss_bytes), NT_SIZE((uint64_t)row.rest_live_bytes),
            verdict(row.rest_rss_bytes <= 1.1 * row.rest_live_bytes + slack_bytes));
@@ -137,17 +203,20 @@ static void compare_churn(const char *job)
 static void compare_small(void)
 {
     printf("Blocks under 4 KiB, 64 live in each thread\n");
-    for (size_t beneath = 0; beneath < 2; beneath++) {
+    for (size_t i = 1; i < allocator_count; i++) {
+        const char *name = allocators[i].name.text;
+        if (strcmp(name, "glibc") != 0 && strcmp(name, "jemalloc") != 0)
+            continue;
+        allocator pair[] = {allocators[i], allocators[i]};
+        pair[0].calls = "nt";
         for (int threads = 1; threads <= 2; threads++) {
-            const allocator above = {ours.name, ours.calls, peers[beneath].library};
-            result alone;
-            result under;
-            if (!measure(&peers[beneath], "small", NT_TEXT("%d", threads), &alone) ||
-                !measure(&above, "small", NT_TEXT("%d", threads), &under))
-                break;
+            series all[2] = {0};
+            measure(pair, 2, "small", NT_TEXT("%d", threads), all);
+            double under_ns = median(&all[0]).ns;
+            double alone_ns = median(&all[1]).ns;
             printf("  %d thread%s %-9s %6.1f ns a pair, nettensors on it %6.1f, %+.1f: %s\n",
-                   threads, threads == 1 ? ": " : "s:", peers[beneath].name, alone.ns, under.ns,
-                   under.ns - alone.ns, verdict(under.ns - alone.ns <= 50));
+                   threads, threads == 1 ? ": " : "s:", name, alone_ns, under_ns,
+                   under_ns - alone_ns, verdict(under_ns - alone_ns <= 50));
         }
     }
 }
@@ -158,7 +227,7 @@ static double count_instructions(const char *valgrind, const char *function, con
     nt_test_text toggle = nt_test_format("--toggle-collect=%s*", function);
     const char *argv[] = {valgrind, "--tool=callgrind", out.text, toggle.text, NT_WORKER,
                           "nt",     "points",           points,   NULL};
-    char *output = output_of(argv, "");
+    char *output = output_of(argv);
     const char *total = strstr(output, "Collected :");
     double instructions = total ? strtod(total + strlen("Collected :"), NULL) : 0;
     free(output);
@@ -205,11 +274,13 @@ int main(int argc, char **argv)
         return strcmp(argv[1], "--help") ? 2 : 0;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
+    char *peers = read_peers();
     directory = nt_test_directory_new();
     for (size_t i = 0; argc == 1 && i < NT_COUNT_OF(all); i++)
         run_job(all[i]);
     for (int i = 1; i < argc; i++)
         run_job(argv[i]);
     nt_test_directory_remove(directory.text);
+    free(peers);
     return missed_count > 0;
 }

@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).parents[1] / "peers"))
 from rig import MIB, SHAPED, SOURCE, CannotRun, Command, Rig, last_line
 
 UNMODIFIED: Command = [sys.executable, Path(__file__).with_name("unmodified.py")]
-JEMALLOC = "libjemalloc.so.2"
+PEERS = SOURCE / "bench/allocator/peers.txt"
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class Bench:
     def seconds(self, command: Command, **variables: str) -> float:
         return self.run(command, **variables)[0]
 
-    def told(self, command: Command, preload: str) -> float:
+    def told(self, command: Command, heap: dict[str, str]) -> float:
         """The figure that a program which times itself prints."""
-        return float(self.run(command, LD_PRELOAD=preload)[1])
+        return float(self.run(command, **heap)[1])
 
 
 def in_turns(runs: int, *contestants: Callable[[], float]) -> list[float]:
@@ -89,6 +89,21 @@ def find_program(name: str) -> str:
 # ---- A program that touches no URL
 
 
+def heaps(bench: Bench) -> dict[str, dict[str, str]]:
+    """The environment of each: ours, and then every peer as it comes and tuned."""
+    found = {"nettensors": {"LD_PRELOAD": bench.preload}}
+    for line in PEERS.read_text().splitlines():
+        if line and not line.startswith("#"):
+            name, library, *settings = line.split()
+            path = SOURCE / ".tools/allocators/lib" / library
+            if library != "-" and not path.exists():
+                raise CannotRun(f"{name} is not installed: scripts/setup allocators")
+            override = bench.rig.programs / "libmimalloc_override.so" if name == "mimalloc" else ""
+            found[name] = {} if library == "-" else {"LD_PRELOAD": f"{path} {override}"}
+            found[f"{name} tuned"] = found[name] | dict(each.split("=", 1) for each in settings)
+    return found
+
+
 def start(bench: Bench) -> Iterator[Row]:
     true = [find_program("true")]
     usual, preloaded, run = in_turns(
@@ -105,8 +120,8 @@ def start(bench: Bench) -> Iterator[Row]:
 def small_malloc(bench: Bench) -> Iterator[Row]:
     for live in (1, 4096):
         command: Command = [bench.rig.programs / "bench_small_malloc", str(live)]
-        heaps = (partial(bench.told, command, heap) for heap in (bench.preload, JEMALLOC, ""))
-        ours, jemalloc, glibc = in_turns(9, *heaps)
+        chosen = (heaps(bench)[name] for name in ("nettensors", "jemalloc", "glibc"))
+        ours, jemalloc, glibc = in_turns(9, *(partial(bench.told, command, h) for h in chosen))
         times = f"{ours:.2f} ns", f"jemalloc {jemalloc:.2f} ns, glibc {glibc:.2f} ns"
         job = f"small `malloc` and `free`, {live} live"
         yield Row(job, *times, "within 10% of jemalloc", ours <= 1.1 * jemalloc)
@@ -114,10 +129,15 @@ def small_malloc(bench: Bench) -> Iterator[Row]:
 
 def loop(library: str, title: str, bench: Bench) -> Iterator[Row]:
     command = [*UNMODIFIED, library]
-    heaps = (partial(bench.told, command, heap) for heap in (bench.preload, JEMALLOC, ""))
-    ours, jemalloc, glibc = in_turns(bench.options.runs, *heaps)
-    times = f"{ours:.1f} ms", f"jemalloc {jemalloc:.1f} ms, glibc {glibc:.1f} ms"
-    yield Row(f"a step of the {title} loop", *times, "faster", ours < min(jemalloc, glibc))
+    every = heaps(bench)
+    runs = (partial(bench.told, command, heap) for heap in every.values())
+    peers = dict(zip(every, in_turns(bench.options.runs, *runs), strict=True))
+    ours = peers.pop("nettensors")
+    for kind, goal, margin in (("default", "faster", 1.0), ("tuned", "within 10%", 1.1)):
+        some = {name: ms for name, ms in peers.items() if ("tuned" in name) == (kind == "tuned")}
+        times = f"{ours:.1f} ms", ", ".join(f"{name} {ms:.1f} ms" for name, ms in some.items())
+        job = f"a step of the {title} loop, {kind} peers"
+        yield Row(job, *times, goal, ours < margin * min(some.values()))
 
 
 # ---- Models
@@ -294,7 +314,11 @@ def print_table(bench: Bench) -> bool:
 def main() -> int:
     options = parse()
     with tempfile.TemporaryDirectory() as scratch:
-        command: Command = [options.build / "testbin/loopback_origin", f"root={scratch}"]
+        command: Command = [
+            options.build / "testbin/loopback_origin",
+            f"root={scratch}",
+            f"certificate={scratch}/certificate.pem",
+        ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as origin:
             try:
                 assert origin.stdout
