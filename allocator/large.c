@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "allocator/alloc.h"
+#include "allocator/core/gc.h"
 #include "allocator/core/index.h"
 #include "allocator/host/host.h"
 #include "allocator/host/maintenance.h"
@@ -234,4 +235,21 @@ ntx_large ntx_large_resize(void *base, size_t bytes)
 bool ntx_large_trim(void)
 {
     return nt_host_trim(UINT64_MAX) > 0;
+}
+
+static void (*_Atomic decay_small_blocks)(void);
+
+static void keep_decaying(void);
+static nt_gc_task decay_task = {.run = keep_decaying};
+
+static void keep_decaying(void)
+{
+    decay_small_blocks();
+    nt_gc_schedule(&decay_task, nt_option(NT_OPT_CHUNK_IDLE)->number);
+}
+
+bool ntx_heap_start_decay(void (*decay)(void))
+{
+    decay_small_blocks = decay;
+    return nt_gc_try_enqueue(&decay_task, 0);
 }

@@ -48,6 +48,10 @@ NT_API void ntx_large_note_altered(const void *address);
 /* Gives all that the chunk cache holds back to the system. False if that was nothing. */
 NT_API bool ntx_large_trim(void);
 
+/* Has a GC thread call `decay` every NT_CHUNK_IDLE, for the heap of small blocks. The caller may
+ * hold a lock of the library. False if it must try again. */
+NT_API bool ntx_heap_start_decay(void (*decay)(void));
+
 /* ---- Opening a file in two steps, so that many can be asked for at once */
 
 typedef struct ntx_opening ntx_opening;

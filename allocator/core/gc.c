@@ -99,6 +99,16 @@ void nt_gc_enqueue(nt_gc_task *task, uint64_t delay_ms)
     nt_lock_drop(&gc_lock);
 }
 
+bool nt_gc_try_enqueue(nt_gc_task *task, uint64_t delay_ms)
+{
+    if (!nt_lock_try(&gc_lock, 0))
+        return false;
+    insert(task, delay_ms);
+    start_threads();
+    nt_lock_drop(&gc_lock);
+    return true;
+}
+
 void nt_gc_hasten(nt_gc_task *task, uint64_t delay_ms)
 {
     nt_lock_take(&gc_lock);

@@ -26,6 +26,9 @@ static inline void nt_gc_schedule(nt_gc_task *task, uint64_t delay_ms)
 /* The same, but also brings it forward if it is scheduled for later. */
 void nt_gc_hasten(nt_gc_task *task, uint64_t delay_ms);
 
+/* As nt_gc_enqueue, for a caller that may hold any lock of ours. False if it must try again. */
+bool nt_gc_try_enqueue(nt_gc_task *task, uint64_t delay_ms);
+
 /* Runs `task` soon, but starts no thread for it; so the cache's threads may call this one. */
 void nt_gc_nudge(nt_gc_task *task);
 

@@ -8,6 +8,7 @@
 
 #include "common/os.h"
 #include "common/stats/budget.h"
+#include "private/preload.h"
 #include "tests/support/pattern.h"
 
 static void freed_chunks_are_split_and_merged(void **state)
@@ -353,6 +354,45 @@ static void threads_share_the_heap_and_every_call_is_counted_once(void **state)
     }
 }
 
+/* Blocks are zeroed, filled, resized and freed, while the GC thread surveys and purges. */
+static void *churn_as_malloc(void *argument)
+{
+    uint64_t seed = (uintptr_t)argument;
+    char *blocks[6] = {NULL};
+    size_t sizes[6] = {0};
+    for (int round = 0; round < 60; round++) {
+        size_t i = draw(&seed, NT_COUNT_OF(blocks));
+        size_t bytes = 64 * NT_KIB + draw(&seed, 3 * NT_MIB);
+        size_t filled_bytes = nt_min(sizes[i] / 2, bytes);
+        if (blocks[i] && draw(&seed, 2)) {
+            blocks[i] = ntx_large_resize(blocks[i], bytes).base;
+            faults += !is_all(blocks[i], filled_bytes, 1) ||
+                      !is_all(blocks[i] + filled_bytes, nt_min(sizes[i], bytes) - filled_bytes, 0);
+        } else {
+            bool is_zeroed = draw(&seed, 2);
+            nt_free(blocks[i]);
+            blocks[i] = ntx_large_alloc(bytes, 1, is_zeroed).base;
+            faults += is_zeroed && !is_all(blocks[i], bytes, 0);
+        }
+        sizes[i] = bytes;
+        memset(blocks[i], 1, bytes / 2);
+        memset(blocks[i] + bytes / 2, 0, bytes - bytes / 2);
+    }
+    for (size_t i = 0; i < NT_COUNT_OF(blocks); i++)
+        nt_free(blocks[i]);
+    return NULL;
+}
+
+static void preloads_blocks_keep_their_bytes_amid_purges(void **state)
+{
+    (void)state;
+    pthread_t threads[THREADS];
+    restart("NT_CHUNK_IDLE=1ms NT_GC_THREADS=2");
+    for (uintptr_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, churn_as_malloc, (void *)i), 0);
+    finish_churn(threads);
+}
+
 static bool use_the_heap(void *inherited)
 {
     char *ptr = nt_alloc_with(3 * NT_MIB, 0, NULL, NT_ALLOC_ZEROED);
@@ -400,6 +440,7 @@ int main(void)
         TEST(budget_takes_back_cached_chunks_for_others),
         TEST(gc_threads_start_when_needed_and_end_at_shutdown),
         TEST(threads_share_the_heap_and_every_call_is_counted_once),
+        TEST(preloads_blocks_keep_their_bytes_amid_purges),
         TEST(child_forked_amid_allocations_can_allocate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

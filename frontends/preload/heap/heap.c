@@ -9,6 +9,8 @@
 #include "frontends/preload/heap/jemalloc.h"
 #include "private/preload.h"
 
+#define DECAY_FROM_BYTES (64 * NT_MIB)
+
 enum {
     MIN_THRESHOLD_PAGES = 16 /* above nt_alloc's small blocks, which it takes from malloc */
 };
@@ -75,6 +77,34 @@ static void leave(int cancel_state)
 {
     preload_leave();
     pthread_setcancelstate(cancel_state, NULL);
+}
+
+/* ---- jemalloc releases free pages only while it is being called, so an idle program would keep
+ * them. Once that can be much, a GC thread calls it. */
+
+static atomic_bool is_decay_wanted;
+
+void heap_note_jemalloc_growth(size_t bytes)
+{
+    static _Atomic size_t mapped_bytes;
+    if (atomic_fetch_add(&mapped_bytes, bytes) + bytes < DECAY_FROM_BYTES)
+        return;
+    is_decay_wanted = true;
+    heap_usual_below_bytes = 0;
+}
+
+static void decay(void)
+{
+    (void)jemalloc_mallctl(JEMALLOC_ALL_ARENAS("decay"), NULL, NULL, NULL, 0);
+}
+
+static void start_decay_if_wanted(void)
+{
+    if (!is_decay_wanted || threshold_bytes == SIZE_MAX || preload_is_inside())
+        return;
+    int cancel_state = enter();
+    is_decay_wanted = !ntx_heap_start_decay(decay);
+    leave(cancel_state);
 }
 
 /* ---- Freeing */
@@ -156,6 +186,8 @@ static void *for_program(size_t bytes, size_t alignment, bool is_zeroed)
         heap_usual_below_bytes = threshold_bytes;
         heap_deferred_clear(&small_deferred, jemalloc_free);
     }
+    if (!is_zeroed) /* calloc does not tell the loader, which must start no thread, from others */
+        start_decay_if_wanted();
     ntx_large large = {0};
     if (is_tracked_size(bytes)) {
         heap_deferred_clear(&large_deferred, free_large);

@@ -6,8 +6,9 @@
  *     anyone                    any other, or left over    jemalloc
  *
  * A thread takes the locks of its own side only. What it frees of the other side's waits on a
- * deferred list. (But for one case: a thread of the library that resizes one of jemalloc's blocks
- * must ask its size, and jemalloc takes a lock the first time that it sees a thread.)
+ * deferred list. (But for two cases. A thread of the library that resizes one of jemalloc's blocks
+ * must ask its size, and jemalloc takes a lock the first time that it sees a thread. And a GC
+ * thread, for which no fault waits, has jemalloc release idle pages.)
  *
  * The two tests below are all that the usual malloc and free pay before they jump to jemalloc. */
 #ifndef NT_FRONTENDS_PRELOAD_HEAP_HEAP_H
@@ -22,7 +23,7 @@ enum {
     HEAP_ZONES = 1 << 16
 };
 
-/* The threshold; or 0 while there is a deferred list to clear. */
+/* The threshold; or 0 while there is a deferred list to clear, or decay to start. */
 extern HEAP_HIDDEN _Atomic size_t heap_usual_below_bytes;
 
 /* Addresses fall into zones of 2 MiB, which repeat every 128 GiB. A zone is marked, for good, once
@@ -58,6 +59,9 @@ void heap_free(void *block);
 size_t heap_block_bytes(const void *block);
 
 bool heap_is_jemallocs(const void *block);
+
+/* jemalloc maps this much more. Takes no lock. */
+void heap_note_jemalloc_growth(size_t bytes);
 
 /* Empties the chunk cache. False if it was empty. */
 bool heap_trim(void);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 
 #include "common/syscall.h"
-#include "frontends/preload/preload.h"
+#include "frontends/preload/heap/heap.h"
 
 enum {
     START_BYTES = 10 << 20, /* 8 MiB of metadata and first extents, and 2 to align them */
@@ -12,8 +12,9 @@ enum {
 };
 
 /* What lies below the program break is internal_heap.c's. Sweeping each thread's cache a quarter as
- * often as usual wins back some of the time that our own tests take. */
-const char *jemalloc_malloc_conf = "dss:disabled,tcache_gc_incr_bytes:262144";
+ * often as usual wins back some of the time that our own tests take. Free pages last
+ * about as long as in the chunk cache. */
+const char *jemalloc_malloc_conf = "dss:disabled,tcache_gc_incr_bytes:262144,dirty_decay_ms:3000";
 
 /* jemalloc does not survive a failure while it starts, so this ends the process as the loader does
  * when a library does not fit. There is no heap yet to format a message with. */
@@ -38,6 +39,7 @@ void *jemalloc_calls_mmap(void *address, size_t length, int protection, int flag
                           off_t offset)
 {
     check_room_to_start();
+    heap_note_jemalloc_growth(length);
     return (void *)nt_syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 }
 

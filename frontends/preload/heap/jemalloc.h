@@ -10,6 +10,11 @@
 
 #include "common/util.h"
 
+/* The name of a control that acts on every arena. */
+#define JEMALLOC_ALL_ARENAS(control) JEMALLOC_ARENA(MALLCTL_ARENAS_ALL) "." control
+#define JEMALLOC_ARENA(number) "arena." JEMALLOC_TEXT(number)
+#define JEMALLOC_TEXT(number) #number
+
 #pragma GCC visibility push(hidden)
 
 __typeof__(malloc) jemalloc_malloc;

@@ -5,9 +5,6 @@
 #include "frontends/preload/heap/heap.h"
 #include "frontends/preload/heap/jemalloc.h"
 
-#define TEXT_OF(number) #number
-#define ALL_ARENAS(number) "arena." TEXT_OF(number)
-
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
 PRELOAD_API int mallopt(int parameter, int value)
@@ -21,7 +18,7 @@ PRELOAD_API int malloc_trim(size_t kept_bytes)
 {
     (void)kept_bytes;
     (void)jemalloc_mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
-    (void)jemalloc_mallctl(ALL_ARENAS(MALLCTL_ARENAS_ALL) ".purge", NULL, NULL, NULL, 0);
+    (void)jemalloc_mallctl(JEMALLOC_ALL_ARENAS("purge"), NULL, NULL, NULL, 0);
     return heap_trim();
 }
 

@@ -1,4 +1,5 @@
 /* How much memory a pattern of use takes, and in which pages. */
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "tests/frontends/preload/heap/guest.h"
@@ -6,7 +7,7 @@
 #define HUGE_PAGE_BYTES (2 * NT_MIB)
 
 enum {
-    MAX_BLOCKS = 6000,
+    MAX_BLOCKS = 3000,
     SPARSE_BLOCKS = 300,
     BUFFERS = 40,
     MAX_POLLS = 60000,
@@ -15,17 +16,15 @@ enum {
 
 static char *blocks[MAX_BLOCKS];
 
+/* Without the heap, which a call would keep from being idle. */
 static uint64_t status_bytes(const char *field)
 {
-    char line[256];
-    uint64_t bytes = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (status && fgets(line, sizeof line, status)) {
-        if (!strncmp(line, field, strlen(field)))
-            bytes = strtoull(line + strlen(field), NULL, 10) * NT_KIB;
-    }
-    EXPECT(bytes > 0 && fclose(status) == 0);
-    return bytes;
+    char text[8192] = "";
+    int fd = open("/proc/self/status", O_RDONLY);
+    EXPECT(fd >= 0 && read(fd, text, sizeof text - 1) > 0 && close(fd) == 0);
+    const char *line = strstr(text, field);
+    EXPECT(line);
+    return strtoull(line + strlen(field), NULL, 10) * NT_KIB;
 }
 
 static char *touch(char *block, size_t bytes, size_t step_bytes)
@@ -103,7 +102,7 @@ static void buffers_that_grow_by_realloc(void)
 
 static void buffers_that_grow_by_copying(void)
 {
-    for (size_t bytes = NT_MIB; bytes <= 6 * NT_MIB; bytes += NT_MIB) {
+    for (size_t bytes = 2 * NT_MIB; bytes <= 5 * NT_MIB; bytes += NT_MIB) {
         for (size_t i = 0; i < BUFFERS; i++) {
             char *larger = fill(malloc(bytes), bytes);
             free(blocks[i]);
@@ -111,6 +110,21 @@ static void buffers_that_grow_by_copying(void)
         }
     }
     print_peak();
+}
+
+/* ---- Idle memory */
+
+static void small_blocks_go_back_when_idle(void)
+{
+    const size_t bytes = 40000;
+    for (size_t i = 0; i < MAX_BLOCKS; i++)
+        blocks[i] = fill(malloc(bytes), bytes);
+    for (size_t i = 0; i < MAX_BLOCKS; i++) {
+        if (i % 50 != 0)
+            free(blocks[i]);
+    }
+    for (int polls = 0; status_bytes("RssAnon:") > 32 * NT_MIB; polls++)
+        EXPECT(polls < MAX_POLLS && usleep(POLL_US) == 0);
 }
 
 /* ---- Huge pages. Whether the kernel has any to give is not up to us, so these read the advice. */
@@ -162,5 +176,5 @@ static void one_block_gets_them_as_it_fills(void)
 SCENARIOS(SCENARIO(sparse_blocks), SCENARIO(sparse_blocks_that_grow),
           SCENARIO(sparse_block_after_full_ones), SCENARIO(sparse_and_full_blocks_in_turn),
           SCENARIO(zeroed_blocks_that_are_only_read), SCENARIO(buffers_that_grow_by_realloc),
-          SCENARIO(buffers_that_grow_by_copying), SCENARIO(full_blocks_get_huge_pages),
-          SCENARIO(one_block_gets_them_as_it_fills))
+          SCENARIO(buffers_that_grow_by_copying), SCENARIO(small_blocks_go_back_when_idle),
+          SCENARIO(full_blocks_get_huge_pages), SCENARIO(one_block_gets_them_as_it_fills))

@@ -121,6 +121,11 @@ def test_peak_memory_is_near_glibcs(guest, pattern):
     assert int(output_of(preloaded(guest, *command))) <= 1.3 * int(guest(*command)) + 64 * MIB
 
 
+def test_small_blocks_go_back_while_the_program_is_idle(guest):
+    command = scenario("footprint:small_blocks_go_back_when_idle")
+    output_of(preloaded(guest, *command, NT_CHUNK_IDLE="50ms"))
+
+
 @pytest.mark.skipif(
     mmap.PAGESIZE != 4096 or not Path("/sys/kernel/mm/transparent_hugepage").exists(),
     reason="the heap has no huge pages here",
