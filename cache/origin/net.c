@@ -24,6 +24,7 @@ enum {
     DESCRIPTORS_A_THREAD = 64, /* its own, and the connections that it may leave idle */
     IDLE_CONNECTIONS = 128,    /* that the threads keep between them */
     EVENTS_A_TURN = 64,
+    ARRIVALS_A_TURN = 24, /* or a burst would make all its connections before its first request */
     LONGEST_SLEEP_MS = 3600 * 1000,
     SAME_WAIT_MS = 60 * 1000,
     RANK_INBOX = NT_RANK_LEAF + 8 /* jobs may be started under any lock */
@@ -74,9 +75,9 @@ static void ring(nt_net_thread *thread)
         thread->has_rung = eventfd_write(thread->bell, 1) == 0;
 }
 
-static void move_all(nt_list *to, nt_list *from)
+static void move(nt_list *to, nt_list *from, size_t most)
 {
-    while (!nt_list_is_empty(from)) {
+    for (; most > 0 && !nt_list_is_empty(from); most--) {
         nt_list *node = from->next;
         nt_list_remove(node);
         nt_list_append(to, node);
@@ -90,12 +91,12 @@ static bool empty_inbox(nt_net_thread *self)
     nt_list retired;
     nt_list_init(&retired);
     nt_lock_take(&net->inbox);
-    eventfd_t rings = 0;
-    if (self->has_rung)
-        self->has_rung = eventfd_read(self->bell, &rings) != 0;
-    move_all(&self->transfers, &self->arrivals);
-    move_all(&retired, &self->retired);
     bool goes_on = !net->is_stopping;
+    move(&self->transfers, &self->arrivals, goes_on ? ARRIVALS_A_TURN : SIZE_MAX);
+    move(&retired, &self->retired, SIZE_MAX);
+    eventfd_t rings = 0;
+    if (self->has_rung && nt_list_is_empty(&self->arrivals))
+        self->has_rung = eventfd_read(self->bell, &rings) != 0;
     nt_lock_drop(&net->inbox);
 
     NT_LIST_FOR_EACH (nt_origin, origin, &retired, node)
