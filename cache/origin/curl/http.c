@@ -1,5 +1,6 @@
 #include "cache/origin/curl/http.h"
 
+#define CURL_DISABLE_DEPRECATION /* for curl_multi_socket_all */
 #include <curl/curl.h>
 #include <errno.h>
 #include <openssl/hmac.h>
@@ -11,6 +12,9 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
+
+#include "cache/origin/curl/addresses.h"
+#include "cache/origin/curl/trust.h"
 
 enum {
     MIN_BUFFER_BYTES = 16 * 1024,
@@ -29,14 +33,18 @@ struct nt_http_request {
     struct curl_slist *headers;
     const nt_http_events *events;
     void *context;
+    nt_dial dial;
+    bool has_connected;
+    char *bundle; /* for trust.h; or NULL */
     bool trusts_nobody;
     char detail[CURL_ERROR_SIZE];
 };
 
 static bool is_ready;
-static bool has_key_log;
+static bool has_our_openssl; /* libcurl does, so that we may work on its contexts */
 /* The wheel's libcurl runs on any distribution, and so is built with no place for certificates. */
 static bool has_built_in_trust;
+static const char *built_in_bundle;
 static const char *found_bundle;
 
 static const char *find_system_bundle(void)
@@ -56,9 +64,11 @@ static void initialize_once(void)
                curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
     const curl_version_info_data *built = curl_version_info(CURLVERSION_NOW);
     has_built_in_trust = built->cainfo || built->capath;
+    built_in_bundle = built->cainfo;
     found_bundle = has_built_in_trust ? NULL : find_system_bundle();
-    const char *tls = built->ssl_version;
-    has_key_log = getenv("SSLKEYLOGFILE") && tls && strncmp(tls, "OpenSSL", 7) == 0;
+    char ours[32];
+    (void)snprintf(ours, sizeof ours, "OpenSSL/%lu.", OpenSSL_version_num() >> 28);
+    has_our_openssl = built->ssl_version && strncmp(built->ssl_version, ours, strlen(ours)) == 0;
 }
 
 static bool initialize(void)
@@ -143,8 +153,12 @@ static nt_http_result classify(const nt_http_request *request, CURLcode code)
 
 static void report_end(nt_http_request *request, CURLcode code)
 {
+    if (code == CURLE_SSL_CACERT_BADFILE && request->bundle)
+        (void)snprintf(request->detail, sizeof request->detail, "cannot read certificates from %s",
+                       request->bundle);
     /* libcurl quotes a proxy's URL that it cannot use, password and all. */
-    if (strchr(request->detail, '@') || strstr(request->detail, "Unsupported proxy"))
+    if (code != CURLE_SSL_CACERT_BADFILE &&
+        (strchr(request->detail, '@') || strstr(request->detail, "Unsupported proxy")))
         request->events->end(request->context, NT_HTTP_MISUSED, "unsupported proxy URL");
     else if (code == CURLE_PEER_FAILED_VERIFICATION && request->trusts_nobody)
         request->events->end(request->context, NT_HTTP_UNTRUSTED,
@@ -155,10 +169,13 @@ static void report_end(nt_http_request *request, CURLcode code)
                              request->detail[0] ? request->detail : curl_easy_strerror(code));
 }
 
-static void drive(nt_http_client *client, curl_socket_t fd, int flags)
+static void drive(nt_http_client *client, curl_socket_t fd, int flags, bool has_failed)
 {
     int count = 0;
     curl_multi_socket_action(client->multi, fd, flags, &count);
+    /* When an address refuses, libcurl 7.88 sets no timer for trying the next. */
+    if (has_failed)
+        curl_multi_socket_all(client->multi, &count);
     for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
         char *request = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &request);
@@ -172,7 +189,7 @@ static void act(nt_http_client *client, int fd, uint32_t events)
 {
     drive(client, fd,
           (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
-              (events & EPOLLOUT ? CURL_CSELECT_OUT : 0));
+              (events & EPOLLOUT ? CURL_CSELECT_OUT : 0), events & EPOLLERR);
 }
 
 static long ms_to_tick(nt_http_client *client)
@@ -185,7 +202,7 @@ static long ms_to_tick(nt_http_client *client)
 static void tick(nt_http_client *client)
 {
     if (ms_to_tick(client) == 0)
-        drive(client, CURL_SOCKET_TIMEOUT, 0);
+        drive(client, CURL_SOCKET_TIMEOUT, 0, false);
 }
 
 static int on_sent(void *argument, char *peer, char *local, int peer_port, int local_port)
@@ -194,7 +211,8 @@ static int on_sent(void *argument, char *peer, char *local, int peer_port, int l
     (void)local;
     (void)peer_port;
     (void)local_port;
-    const nt_http_request *request = argument;
+    nt_http_request *request = argument;
+    request->has_connected = true;
     request->events->sent(request->context);
     return CURL_PREREQFUNC_OK;
 }
@@ -216,14 +234,15 @@ static size_t on_body(char *bytes, size_t one, size_t length, void *argument)
     return flow == NT_HTTP_MORE ? length : 0;
 }
 
-/* libcurl opened SSLKEYLOGFILE in the program's descriptor table. On the thread that runs
- * transfers, that number may be any other file. */
-static CURLcode drop_key_log(CURL *easy, void *context, void *unused)
+static CURLcode prepare_tls(CURL *easy, void *context, void *argument)
 {
     (void)easy;
-    (void)unused;
+    const nt_http_request *request = argument;
+    /* libcurl opened SSLKEYLOGFILE in the program's descriptor table. On a thread that runs
+     * transfers, that number may be any other file. */
     SSL_CTX_set_keylog_callback(context, NULL);
-    return CURLE_OK;
+    return !request->bundle || nt_trust_apply(context, request->bundle) ? CURLE_OK
+                                                                        : CURLE_SSL_CACERT_BADFILE;
 }
 
 static bool set_text(CURL *easy, CURLoption option, const char *text)
@@ -280,17 +299,23 @@ static bool set_trust(nt_http_request *request, const nt_http_spec *spec)
     CURL *easy = request->easy;
     const char *ca_file = spec->ca_file ? spec->ca_file : found_bundle;
     request->trusts_nobody = !ca_file && !spec->ca_directory && !has_built_in_trust;
-    char *built_in = NULL;
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    curl_easy_getinfo(easy, CURLINFO_CAINFO, &built_in);
-#endif
-    /* Connections share one parsed bundle only if no directory is named beside it. */
-    if (ca_file || spec->ca_directory || built_in)
+    if (ca_file && !set_text(easy, CURLOPT_PROXY_CAINFO, ca_file))
+        return false;
+    bool is_ours = has_our_openssl &&
+                   curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, prepare_tls) == CURLE_OK &&
+                   curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, request) == CURLE_OK;
+    const char *bundle = ca_file ? ca_file : built_in_bundle;
+    if (is_ours && bundle && !spec->ca_directory) {
+        /* libcurl is to read nothing, but it must not reuse a connection that was verified by
+         * another bundle. So it gets the name as a directory's, which it opens only on demand. */
+        request->bundle = strdup(bundle);
+        return request->bundle && set_text(easy, CURLOPT_CAINFO, NULL) &&
+               set_text(easy, CURLOPT_CAPATH, bundle);
+    }
+    /* Its connections share one parsed bundle only if no directory is named beside it. */
+    if (bundle || spec->ca_directory)
         set_text(easy, CURLOPT_CAPATH, spec->ca_directory);
-    if (has_key_log)
-        curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, drop_key_log);
-    return !ca_file || (set_text(easy, CURLOPT_CAINFO, ca_file) &&
-                        set_text(easy, CURLOPT_PROXY_CAINFO, ca_file));
+    return !ca_file || set_text(easy, CURLOPT_CAINFO, ca_file);
 }
 
 static bool configure(nt_http_request *request, const nt_http_spec *spec)
@@ -298,6 +323,7 @@ static bool configure(nt_http_request *request, const nt_http_spec *spec)
     CURL *easy = request->easy;
     /* Each request has its own, and to touch fresh pages costs more than a few more reads. */
     uint64_t buffer_bytes = nt_clamp(spec->expected_bytes / 16, MIN_BUFFER_BYTES, MAX_BUFFER_BYTES);
+    nt_dial_begin(&request->dial, easy, spec);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, request);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, request->detail);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sent);
@@ -335,6 +361,8 @@ static void close_request(nt_http_request *request)
     curl_multi_remove_handle(request->client->multi, request->easy);
     curl_easy_cleanup(request->easy);
     curl_slist_free_all(request->headers);
+    nt_dial_end(&request->dial, request->has_connected);
+    free(request->bundle);
     free(request);
 }
 

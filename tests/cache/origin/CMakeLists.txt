@@ -2,14 +2,17 @@ add_library(nt_origin_client STATIC client.c hub.c)
 target_link_libraries(nt_origin_client PUBLIC nt_test_support PkgConfig::CMOCKA)
 target_compile_definitions(nt_origin_client PUBLIC NT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(name urls replies web faults threads nginx local_files mount hub s3 seaweedfs)
+foreach(name urls replies web faults threads addresses nginx local_files mount hub s3 seaweedfs)
     nt_add_test(origin_${name} LIBRARIES nt_origin_client)
 endforeach()
+# So that libcurl and our module call its getaddrinfo.
+set_target_properties(test_origin_addresses PROPERTIES ENABLE_EXPORTS ON)
 
 nt_add_test(origin_pointer BOTH_BACK_ENDS LIBRARIES nt_origin_client)
 
 nt_add_pytest(ordinary_servers)
 nt_add_pytest(outages)
+nt_add_pytest(trust)
 
 nt_add_program(reader reader.c)
 target_link_libraries(reader PRIVATE nt_test_support)

@@ -1,4 +1,5 @@
 /* Real nginx, with and without TLS, and a real proxy before it. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -97,6 +98,38 @@ TEST(certificate_must_be_trusted_and_name_the_host)
     assert_ok(open_origin(SECURE("file"), NULL));
 }
 
+TEST(what_one_bundle_trusts_another_does_not)
+{
+    nt_test_nginx stranger = nt_test_nginx_start(root.text, NULL);
+    trust_by("SSL_CERT_FILE");
+    assert_ok(open_origin(SECURE("file"), NULL));
+    setenv("SSL_CERT_FILE", stranger.certificate.text, 1);
+    assert_fails(open_origin(SECURE("file"), NULL), NT_ERR_PROTOCOL, "certificate");
+    nt_test_nginx_stop(&stranger);
+}
+
+TEST(bundle_that_is_replaced_is_read_again)
+{
+    nt_test_nginx stranger = nt_test_nginx_start(root.text, NULL);
+    trust_by(NULL);
+    setenv("SSL_CERT_FILE", AT_HOME("bundle.pem"), 1);
+    nt_test_write_text(AT_HOME("bundle.pem"), "not a certificate");
+    assert_fails(open_origin(SECURE("file"), NULL), NT_ERR_INVALID, "bundle.pem");
+    assert_int_equal(rename(stranger.certificate.text, AT_HOME("bundle.pem")), 0);
+    assert_fails(open_origin(SECURE("file"), NULL), NT_ERR_PROTOCOL, "certificate");
+    assert_int_equal(unlink(AT_HOME("bundle.pem")), 0);
+    assert_int_equal(symlink(nginx.certificate.text, AT_HOME("bundle.pem")), 0);
+    assert_ok(open_origin(SECURE("file"), NULL));
+    nt_test_nginx_stop(&stranger);
+}
+
+TEST(threads_share_a_bundle)
+{
+    restart_net("4");
+    trust_by("SSL_CERT_FILE");
+    assert_int_equal(read_parts(must_open(SECURE("file")), SEED, 16, SIZE / 16), 0);
+}
+
 TEST(redirect_from_https_to_http_is_refused)
 {
     trust_by("SSL_CERT_FILE");
@@ -175,6 +208,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         origin_test(ranges_are_right_with_and_without_tls),
         origin_test(certificate_must_be_trusted_and_name_the_host),
+        origin_test(what_one_bundle_trusts_another_does_not),
+        origin_test(bundle_that_is_replaced_is_read_again),
+        origin_test(threads_share_a_bundle),
         origin_test(redirect_from_https_to_http_is_refused),
         origin_test(stream_over_tls_pauses_between_reads),
         origin_test(replaced_file_is_noticed_by_tag_and_by_date),
