@@ -1,6 +1,9 @@
 #include "cache/fetch/plan.h"
 
+#include "cache/store/writer.h"
+
 enum {
+    EXTENT_BLOCKS = NT_EXTENT_BYTES / NT_BLOCK_BYTES,
     REQUESTS_IN_ROOM = 32,
     USUAL_MIN_BLOCKS = 8,
     MIN_BLOCKS = 4,
@@ -12,6 +15,8 @@ nt_plan_step nt_plan_next(const nt_spans *wanted, const nt_spans *held, uint64_t
     nt_span first = nt_spans_first(wanted, NT_ALL_BLOCKS);
     if (nt_span_is_empty(first))
         return (nt_plan_step){NT_NO_BLOCKS, false};
+    if (max_blocks % EXTENT_BLOCKS == 0)
+        max_blocks -= first.first % EXTENT_BLOCKS;
     nt_span reach = nt_spans_around(held, first.first, nt_span_of(first.first, max_blocks));
     nt_plan_step step = {nt_span_meet(first, reach), nt_spans_has(held, first.first)};
     while (!step.held) {

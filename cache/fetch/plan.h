@@ -17,7 +17,8 @@ typedef struct nt_plan_step {
 } nt_plan_step;
 
 /* The next step through `wanted`. Take its span out of `wanted`, and ask again. A request holds no
- * block of `held`, and at most `max_blocks`; `held` need only be right that far. */
+ * block of `held`, and at most `max_blocks`; `held` need only be right that far. If
+ * that is a number of extents (writer.h), it ends where one does, so that the next are whole. */
 nt_plan_step nt_plan_next(const nt_spans *wanted, const nt_spans *held, uint64_t max_blocks);
 
 /* How long a request should be. While a reader waits, `backlog_blocks` (those wanted or on their

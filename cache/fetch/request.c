@@ -18,8 +18,10 @@
 /* Large aligned writes make large folios in the page cache, which map several times faster. */
 #define STAGE_BYTES (512 * NT_KIB)
 #define ALL_STAGES_BYTES (24 * NT_MIB) /* so that many requests at once have smaller ones */
+#define THREAD_STAGES_BYTES (4 * NT_MIB) /* the same, for each of many network threads */
 
 enum {
+    THREADS_A_FILE = 2, /* that can write it without waiting much for each other: see writer.h */
     MIN_TIMED_BYTES = 4096, /* a shorter reply says nothing of a network link's rate */
     NEXT_BLOCKS = 2, /* a reader of a block behind these is better off with a request of its own */
     LONGEST_STAGING_MS = 100 /* on a slow link, a reader should not wait for a whole stage */
@@ -31,8 +33,6 @@ typedef struct request {
     nt_remote_file *file;
     nt_span span;
     nt_entry *entry; /* NULL for a request that goes to memory */
-    int memory_fd;
-    uint64_t memory_offset;
     nt_priority priority;
     size_t stage_bytes;
     uint64_t rivals; /* the network link's requests when it began, with itself */
@@ -41,6 +41,7 @@ typedef struct request {
     /* The net's. The pager reads a checksum once `written_end` has passed its block. */
     char *stage; /* only while bytes flow, so that many small requests use the same few pages */
     size_t staged_bytes;
+    nt_writer writer;
     uint64_t flushed_ms;
     uint64_t brought_ns; /* when bytes last came */
     _Atomic uint64_t written_end;
@@ -80,10 +81,9 @@ static nt_status flush(request *p)
     uint64_t first = p->written_end;
     nt_status status = NT_OK;
     if (p->entry)
-        status = nt_blocks_write(p->entry, first, p->stage, p->staged_bytes,
+        status = nt_blocks_write(p->entry, &p->writer, p->stage, p->staged_bytes,
                                  p->checksums + (first - p->span.first));
-    else if (!nt_write_at(p->memory_fd, p->stage, p->staged_bytes,
-                          p->memory_offset + first * NT_BLOCK_BYTES))
+    else if (!nt_writer_put(&p->writer, p->stage, p->staged_bytes))
         status = nt_fail_errno(errno, "cannot keep a fetched block in memory");
     if (status != NT_OK) {
         p->write_failed = true;
@@ -163,6 +163,7 @@ static void on_done(nt_job *job, const nt_error *error)
     p->staged_bytes = nt_round_down(p->staged_bytes, NT_BLOCK_BYTES);
     if (p->staged_bytes > 0 && !p->write_failed)
         flush(p);
+    nt_writer_stop(&p->writer);
     nt_inbox_post(&p->ended);
 }
 
@@ -283,12 +284,13 @@ static nt_status find_origin(nt_remote_file *file)
     return net ? nt_origin_new(net, file->locator, file->version_token, &file->origin) : status;
 }
 
-static size_t choose_stage_bytes(nt_span span)
+static size_t choose_stage_bytes(nt_span span, unsigned threads)
 {
+    uint64_t most = nt_max(ALL_STAGES_BYTES, threads * THREAD_STAGES_BYTES);
     size_t bytes = STAGE_BYTES;
     while (bytes > NT_BLOCK_BYTES &&
-           (bytes / 2 >= nt_span_bytes(span) || bytes * request_count > ALL_STAGES_BYTES ||
-            all_stages_bytes + bytes > ALL_STAGES_BYTES))
+           (bytes / 2 >= nt_span_bytes(span) || bytes * request_count > most ||
+            all_stages_bytes + bytes > most))
         bytes /= 2;
     return bytes;
 }
@@ -296,6 +298,7 @@ static size_t choose_stage_bytes(nt_span span)
 static request *new_request(nt_remote_file *file, nt_span span, nt_priority priority,
                             bool to_memory)
 {
+    unsigned threads = nt_net_threads(nt_open_files.net);
     request *p = calloc(1, sizeof *p + nt_span_count(span) * sizeof *p->checksums);
     if (!p)
         return NULL;
@@ -309,10 +312,12 @@ static request *new_request(nt_remote_file *file, nt_span span, nt_priority prio
     p->file = file;
     p->span = span;
     p->entry = to_memory ? NULL : file->entry;
-    p->memory_fd = file->memory.fd;
-    p->memory_offset = file->memory.offset;
+    p->writer.fd = to_memory ? file->memory.fd : file->entry->data_fd;
+    p->writer.offset = (to_memory ? file->memory.offset : 0) + p->job.offset;
+    p->writer.end = p->writer.offset + p->job.length;
+    p->writer.is_crowded = threads > THREADS_A_FILE;
     p->priority = priority;
-    p->stage_bytes = choose_stage_bytes(span);
+    p->stage_bytes = choose_stage_bytes(span, threads);
     p->rivals = ++file->site->requests;
     p->link_began_bytes = file->site->brought_bytes;
     p->flushed_ms = nt_now_ms();

@@ -265,9 +265,10 @@ void nt_blocks_unclaim(const nt_entry *entry, nt_span span)
     nt_filelock_drop(entry->map_fd, NT_ZONE_CLAIM, span);
 }
 
-nt_status nt_blocks_write(nt_entry *entry, uint64_t first, const void *bytes, size_t length,
+nt_status nt_blocks_write(nt_entry *entry, nt_writer *writer, const void *bytes, size_t length,
                           uint64_t *checksums)
 {
+    uint64_t first = writer->offset / NT_BLOCK_BYTES;
     for (size_t at = 0; at < length; at += NT_BLOCK_BYTES)
         checksums[at / NT_BLOCK_BYTES] =
             nt_checksum((const char *)bytes + at, nt_min(NT_BLOCK_BYTES, length - at),
@@ -276,7 +277,7 @@ nt_status nt_blocks_write(nt_entry *entry, uint64_t first, const void *bytes, si
     /* To grow a cut file again would turn others' bus errors into zeros (invariant 6). */
     if (!nt_entry_begin_change(entry))
         return fail_damaged(entry);
-    bool written = nt_write_at(entry->data_fd, bytes, length, first * NT_BLOCK_BYTES);
+    bool written = nt_writer_put(writer, bytes, length);
     nt_entry_end_change(entry);
     return written ? NT_OK : fail_io(entry, "write to");
 }

@@ -14,6 +14,7 @@
 #include <sys/types.h>
 
 #include "cache/store/entry.h"
+#include "cache/store/writer.h"
 
 /* Adds the blocks within `span` that are marked. Without a lease, that is only a hint. */
 nt_status nt_blocks_find(const nt_entry *entry, nt_span span, nt_spans *present);
@@ -31,9 +32,9 @@ nt_span nt_blocks_first_unclaimed(const nt_entry *entry, nt_span span);
 nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over);
 void nt_blocks_unclaim(const nt_entry *entry, nt_span span);
 
-/* Writes claimed blocks, and computes a checksum for each. Unlike the rest, it may run on another
- * thread. NT_ERR_FORMAT if the entry is damaged. */
-nt_status nt_blocks_write(nt_entry *entry, uint64_t first, const void *bytes, size_t length,
+/* Writes the next claimed blocks by a writer of the data file, and computes a checksum for each.
+ * Unlike the rest, it may run on other threads. NT_ERR_FORMAT if the entry is damaged. */
+nt_status nt_blocks_write(nt_entry *entry, nt_writer *writer, const void *bytes, size_t length,
                           uint64_t *checksums);
 
 /* Marks blocks that are written and still claimed. */

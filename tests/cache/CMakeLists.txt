@@ -12,6 +12,7 @@ foreach(name api/duplicate api/view fetch/fetch fetch/many_files mapping/guest m
 endforeach()
 
 nt_add_test(api/scattered LIBRARIES nt_cache_fixture)
+nt_add_test(store/writer LIBRARIES nt_cache_fixture)
 
 # An ordinary user gets a weaker userfaultfd than root does.
 foreach(name mapping guest)

@@ -175,10 +175,24 @@ static void streams_share_out_their_backlog_in_long_parts(void **state)
     assert_int_equal(nt_plan_stream_pace(0, 3584).streams, 1);
 }
 
+static void long_requests_fall_into_step_with_extents(void **state)
+{
+    (void)state;
+    nt_spans wanted = {0};
+    nt_spans held = {0};
+    assert_true(nt_spans_add(&wanted, (nt_span){40, 1000}));
+    assert_same_span(nt_plan_next(&wanted, &held, 64).span, (nt_span){40, 96});
+    assert_same_span(nt_plan_next(&wanted, &held, 16).span, (nt_span){40, 56});
+    nt_spans_remove(&wanted, (nt_span){40, 96});
+    assert_same_span(nt_plan_next(&wanted, &held, 64).span, (nt_span){96, 160});
+    nt_spans_clear(&wanted);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_set_agrees_with_its_model),
+        cmocka_unit_test(long_requests_fall_into_step_with_extents),
         cmocka_unit_test(a_plan_gets_each_missing_byte_once_in_the_fewest_requests),
         cmocka_unit_test(parts_grow_with_the_backlog_and_shrink_with_the_cache),
         cmocka_unit_test(streams_share_out_their_backlog_in_long_parts),
