@@ -16,6 +16,7 @@
 
 #define GAIN 2.0
 #define OPENING_GAIN 3.0 /* while nothing tells that requests are in each other's way */
+#define HEADROOM 1.3     /* the gain past the usual window, where requests cost much memory */
 #define CROWDED 1.25     /* how many times slower than a lone one they are then */
 #define DEEPEST_CUT 0.75
 #define CLEARLY_LESS 0.85
@@ -67,6 +68,13 @@ static double lone_seconds(const nt_congestion *congestion, double bytes)
     return congestion->lone_wait_s + bytes / congestion->lone_rate;
 }
 
+/* What must be in flight to bring `rate`. On average, half of a request is still to come. */
+static double filling_bytes(const nt_congestion *congestion, double rate)
+{
+    return rate *
+           lone_seconds(congestion, (double)(request_blocks(congestion) * NT_BLOCK_BYTES) / 2);
+}
+
 static void take_as_lone(nt_congestion *congestion, nt_timing mean)
 {
     /* A body that seems to come in no time has been waiting for us in the socket. */
@@ -93,10 +101,9 @@ static void end_round(nt_congestion *congestion, nt_timing mean)
         congestion->flight_bytes =
             mean.wait_s * smaller(HOPED_RATE, HOPED_CONNECTIONS * congestion->lone_rate);
 
-    /* On average, half of a request is still to come. Few requests that are fast mean a reader who
-     * wants little, and not a network link that is full. */
-    double filling =
-        rate * lone_seconds(congestion, (double)(request_blocks(congestion) * NT_BLOCK_BYTES) / 2);
+    /* Few requests that are fast mean a reader who wants little, and not a network link that is
+     * full. */
+    double filling = filling_bytes(congestion, rate);
     double flight = congestion->flight_bytes;
     bool is_trial = ++congestion->rounds % TRIAL_EVERY < TRIAL_ROUNDS;
     congestion->flight_bytes = slowdown > CROWDED && !was_misled && !is_trial
@@ -147,9 +154,18 @@ void nt_congestion_note_refusal(nt_congestion *congestion, uint64_t requests)
         congestion->tolerated_requests = half;
 }
 
+static uint64_t earned_window_blocks(const nt_congestion *congestion)
+{
+    double rate = congestion->peak_rate;
+    double bytes =
+        rate > 0 ? larger(2 * HEADROOM * filling_bytes(congestion, rate), rate * WINDOW_S) : 0;
+    return nt_max(blocks_in(bytes), NT_USUAL_WINDOW_BLOCKS);
+}
+
 nt_pace nt_congestion_pace(const nt_congestion *congestion, uint64_t max_window_blocks)
 {
     nt_pace pace = {request_blocks(congestion), BLIND_FLIGHT_BLOCKS, MIN_REQUESTS, 0, 0};
+    max_window_blocks = nt_min(max_window_blocks, earned_window_blocks(congestion));
     if (congestion->latency_s > 0) {
         double cost_s = congestion->is_secure ? SECURE_CONNECTION_S : PLAIN_CONNECTION_S;
         pace.requests = nt_max((uint64_t)(congestion->latency_s / cost_s), MIN_REQUESTS);

@@ -19,7 +19,9 @@
 
 enum {
     NT_BULK_BLOCKS =
-        4 /* a shorter request is all wait: it neither fills a network link nor measures one */
+        4, /* a shorter request is all wait: it neither fills a network link nor measures one */
+    NT_USUAL_WINDOW_BLOCKS =
+        3584 /* 224 MiB: a longer one is only for a link that has shown the need */
 };
 
 /* A request that went well, or the sum of several. */

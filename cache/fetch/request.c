@@ -17,7 +17,7 @@
 
 /* Large aligned writes make large folios in the page cache, which map several times faster. */
 #define STAGE_BYTES (512 * NT_KIB)
-#define ALL_STAGES_BYTES (24 * NT_MIB) /* so that many requests at once have smaller ones */
+#define ALL_STAGES_BYTES (24 * NT_MIB)   /* so that many requests at once have smaller ones */
 #define THREAD_STAGES_BYTES (4 * NT_MIB) /* the same, for each of many network threads */
 
 enum {

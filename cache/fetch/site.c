@@ -6,6 +6,7 @@
 #include "cache/fetch/plan.h"
 #include "cache/origin/origin.h"
 #include "cache/origin/policy/url.h"
+#include "common/machine.h"
 #include "common/options.h"
 #include "common/os.h"
 
@@ -63,11 +64,19 @@ void nt_sites_sample(unsigned net_threads)
     }
 }
 
+/* What is read ahead should still be in the page cache when its reader comes. */
+static uint64_t longest_window_blocks(void)
+{
+    const nt_option_value *option = nt_option(NT_OPT_READ_AHEAD);
+    return nt_max(option->number, option->given ? 0 : nt_machine_memory_bytes() / 8) /
+           NT_BLOCK_BYTES;
+}
+
 nt_pace nt_site_pace(const nt_site *site)
 {
-    uint64_t max_window_blocks = nt_option(NT_OPT_READ_AHEAD)->number / NT_BLOCK_BYTES;
+    uint64_t mount_window_blocks = nt_option(NT_OPT_READ_AHEAD)->number / NT_BLOCK_BYTES;
     nt_pace pace = site->is_mount ? nt_plan_stream_pace(nt_option(NT_OPT_MOUNT_STREAMS)->number,
-                                                        max_window_blocks)
-                                  : nt_congestion_pace(&site->congestion, max_window_blocks);
+                                                        mount_window_blocks)
+                                  : nt_congestion_pace(&site->congestion, longest_window_blocks());
     return nt_slow_link_limit(&site->slow_link, pace);
 }

@@ -36,7 +36,7 @@ void nt_site_leave(nt_site *site);
 /* Samples what has arrived, where that is due. Call it each turn. */
 void nt_sites_sample(unsigned net_threads);
 
-/* Within NT_READ_AHEAD. */
+/* Within NT_READ_AHEAD, if that was given. */
 nt_pace nt_site_pace(const nt_site *site);
 
 #endif

@@ -1,9 +1,9 @@
 /* Writes one range of a file from front to back, while other threads write other ranges.
  *
- * pwrite holds the inode's lock while it finds pages and copies into them, so a file takes only what
- * one core can write. Through a shared mapping any number can, at a higher cost for each byte. Both
- * are cheaper once fallocate has found the blocks, which is done for each *extent*: an aligned 2 MiB
- * that lies wholly in the range. The rest of the range takes plain pwrite.
+ * pwrite holds the inode's lock while it finds pages and copies into them, so a file takes only
+ * what one core can write. Through a shared mapping any number can, at a higher cost for each byte.
+ * Both are cheaper once fallocate has found the blocks, which is done for each *extent*: an aligned
+ * 2 MiB that lies wholly in the range. The rest of the range takes plain pwrite.
  *
  * It is the kernel that copies into the mapping, so a full or failing disk and a truncated file are
  * errors and never SIGBUS. */

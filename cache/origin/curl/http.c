@@ -189,7 +189,8 @@ static void act(nt_http_client *client, int fd, uint32_t events)
 {
     drive(client, fd,
           (events & (EPOLLIN | EPOLLERR | EPOLLHUP) ? CURL_CSELECT_IN : 0) |
-              (events & EPOLLOUT ? CURL_CSELECT_OUT : 0), events & EPOLLERR);
+              (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
+          events & EPOLLERR);
 }
 
 static long ms_to_tick(nt_http_client *client)

@@ -118,7 +118,8 @@ static bool is_named(const anchor *self, wanted_name *name)
     return X509_NAME_cmp(self->subject, name) == 0;
 }
 
-/* Puts every certificate with this subject into the store, where OpenSSL then chooses among them. */
+/* Puts every certificate with this subject into the store, where OpenSSL then chooses among them.
+ */
 static int find_by_subject(X509_LOOKUP *lookup, X509_LOOKUP_TYPE type, wanted_name *name,
                            X509_OBJECT *found)
 {

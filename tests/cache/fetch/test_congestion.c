@@ -10,7 +10,7 @@
 
 enum {
     MAX_REQUESTS = 256,
-    MAX_WINDOW_BLOCKS = 3584
+    MAX_WINDOW_BLOCKS = 65536
 };
 
 typedef struct link_model {
@@ -52,7 +52,7 @@ static void read_on(scan *s, uint64_t blocks)
         uint64_t now_ms = 1 + (uint64_t)(s->seconds * 1000);
         if (s->touched_end <= s->position) {
             uint64_t window = nt_congestion_pace(&s->congestion, MAX_WINDOW_BLOCKS).window_blocks;
-            nt_ahead_limits limits = {{0, blocks}, window, 1, 1, 8, true};
+            nt_ahead_limits limits = {{0, blocks}, window, 1, 1, 8, true, false, NT_MAX_BLOCKS};
             s->advice =
                 nt_readahead_touch(&s->readahead, s->position * NT_BLOCK_BYTES, now_ms, &limits);
             s->touched_end = s->position + 1;
@@ -173,6 +173,25 @@ static void a_prefetch_fills_the_link_at_once_and_with_long_requests(void **stat
     assert_in_range(percent_of_link(&s), 95, 100);
 }
 
+static void the_window_grows_only_for_a_link_that_needs_it(void **state)
+{
+    (void)state;
+    scan far = simulate((link_model){.wait_s = 0.1, .connection_rate = 10e6, .total_rate = 400e6},
+                        2 * NT_GIB);
+    assert_in_range(far.max_ahead_blocks, 0, NT_USUAL_WINDOW_BLOCKS + 64);
+    scan wide = simulate((link_model){.wait_s = 0.03, .connection_rate = 90e6, .total_rate = 10e9},
+                         64 * NT_GIB);
+    assert_in_range(percent_of_link(&wide), 85, 100);
+    assert_in_range(wide.max_ahead_blocks, 4 * NT_USUAL_WINDOW_BLOCKS, MAX_WINDOW_BLOCKS + 64);
+}
+
+static void each_thread_gets_requests_of_its_own(void **state)
+{
+    (void)state;
+    nt_pace pace = nt_congestion_pace(&(nt_congestion){.threads = 8}, MAX_WINDOW_BLOCKS);
+    assert_int_equal(pace.flight_blocks / pace.request_blocks, 16);
+}
+
 static void a_near_link_gets_few_connections(void **state)
 {
     (void)state;
@@ -286,6 +305,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_link_is_filled_whatever_its_distance),
         cmocka_unit_test(a_prefetch_fills_the_link_at_once_and_with_long_requests),
+        cmocka_unit_test(the_window_grows_only_for_a_link_that_needs_it),
+        cmocka_unit_test(each_thread_gets_requests_of_its_own),
         cmocka_unit_test(a_near_link_gets_few_connections),
         cmocka_unit_test(a_slow_link_gets_few_connections_and_a_short_window),
         cmocka_unit_test(an_origin_that_slows_each_connection_gets_many),
