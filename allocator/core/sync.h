@@ -17,7 +17,8 @@ enum {
     NT_RANK_HOST_POOL,
     NT_RANK_POINTS, /* spare point records */
     NT_RANK_DEMAND, /* the sizes that were missed lately */
-    NT_RANK_GC
+    NT_RANK_GC,
+    NT_RANK_COPIERS
 };
 
 /* Plain moves on x86-64, where an assignment to an atomic is a locked exchange. */

@@ -26,6 +26,7 @@ typedef struct nt_device {
     uint64_t resident_bytes;
     uint64_t held_bytes;
     nt_history history;
+    size_t quick_searches_left; /* eviction.c's */
 
     _Atomic uint64_t pending_bytes; /* pending.c's */
     _Atomic uint64_t granted_bytes; /* frameworks/grant.c's */

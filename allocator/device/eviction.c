@@ -11,7 +11,8 @@
 #define PASSED_OVER_NS 100000000
 
 enum {
-    MAX_BUSY = 64 /* idle replicas that one chore finds to be still written */
+    CANDIDATES = 32, /* of each kind, in a quick search */
+    MAX_BUSY = 64    /* idle replicas that one chore finds to be still written */
 };
 
 char nt_unevictable;
@@ -86,9 +87,10 @@ typedef struct chunk_run {
 } chunk_run;
 
 typedef struct run_search {
-    const nt_device *device;
+    nt_device *device;
     nt_run_request request;
     uint64_t now_ns;
+    size_t chunk_count; /* that it has looked at */
     chunk_run best;
 } run_search;
 
@@ -117,11 +119,12 @@ static bool is_unwanted(uint64_t score)
 
 /* The shortest run of `bytes` from `first` on. It is cut short, with a score of MUST_STAY, at the
  * end of the segment or at a chunk that scores no more than `floor`. */
-static chunk_run measure(const run_search *self, nt_chunk *first, size_t bytes, uint64_t floor)
+static chunk_run measure(run_search *self, nt_chunk *first, size_t bytes, uint64_t floor)
 {
     chunk_run found = {.score = FREE};
     size_t length = 0;
     for (nt_chunk *chunk = first; chunk && found.score > floor; chunk = chunk->after) {
+        self->chunk_count++;
         found.last = chunk;
         found.score = nt_min(found.score, score_of(self, chunk, &found.victim));
         length += chunk->bytes;
@@ -141,10 +144,44 @@ static void search_segment(run_search *self, const nt_segment *segment)
     }
 }
 
+static void search_once(run_search *self, const nt_segment *segment, const nt_segment **seen,
+                        size_t *seen_count)
+{
+    size_t at = 0;
+    while (at < *seen_count && seen[at] != segment)
+        at++;
+    if (at == *seen_count && segment->extent.bytes >= self->request.bytes) {
+        seen[(*seen_count)++] = segment;
+        search_segment(self, segment);
+    }
+}
+
+/* Looks only where the best run usually is: in the segments that were evicted from last, and in
+ * those of the replicas at both ends of the order of use, the overdue and those due last. */
+static bool search_quickly(run_search *self, const nt_pool *pool)
+{
+    const nt_segment *seen[3 * CANDIDATES];
+    size_t seen_count = 0;
+    const nt_list *link = pool->segments.prev;
+    for (size_t i = 0; i < CANDIDATES && link != &pool->segments; i++, link = link->prev)
+        search_once(self, NT_CONTAINER_OF(link, nt_segment, link), seen, &seen_count);
+    const nt_list *order = &self->device->replicas_by_use;
+    for (int from_oldest = 0; from_oldest < 2; from_oldest++) {
+        link = order;
+        for (size_t i = 0;
+             i < CANDIDATES && (link = from_oldest ? link->next : link->prev) != order; i++) {
+            const nt_segment *segment = NT_CONTAINER_OF(link, nt_replica, link)->chunk->segment;
+            if (segment->pool == pool)
+                search_once(self, segment, seen, &seen_count);
+        }
+    }
+    return self->best.score > RANKED;
+}
+
 /* Reusing what is there comes before replacing it, unless that would leave an eighth of the limit
  * unused, as it may once a model with larger tensors has come. Segments are thus only ever replaced
- * by larger ones, which comes to an end. */
-static nt_run_outcome choose_run(run_search *self, nt_pool *pool)
+ * by larger ones, which comes to an end. False if they are to be replaced. */
+static bool search_fully(run_search *self, nt_pool *pool)
 {
     size_t bytes = self->request.bytes;
     uint64_t unused_bytes = self->request.room_bytes;
@@ -161,10 +198,27 @@ static nt_run_outcome choose_run(run_search *self, nt_pool *pool)
     }
     bool is_wasteful = unused_bytes > self->request.room_bytes &&
                        unused_bytes >= nt_max(bytes, nt_device_limit_bytes(self->device) / 8);
-    if (!has_large_enough || (is_wasteful && !is_unwanted(self->best.score)))
-        return NT_RUN_NONE;
+    return has_large_enough && (!is_wasteful || is_unwanted(self->best.score));
+}
+
+/* A full search of thousands of chunks takes as long as an upload, so the more there are, the more
+ * quick ones come between. */
+static nt_run_outcome choose_run(run_search *self, nt_pool *pool)
+{
+    size_t *quick_count = &self->device->quick_searches_left;
+    if (*quick_count > 0 && search_quickly(self, pool)) {
+        --*quick_count;
+    } else {
+        *quick_count = self->chunk_count = 0;
+        if (!search_fully(self, pool))
+            return NT_RUN_NONE;
+        *quick_count = self->chunk_count / (3 * (size_t)CANDIDATES);
+    }
     if (self->best.score == MUST_STAY)
         return NT_RUN_BLOCKED;
+    nt_segment *segment = self->best.last->segment;
+    nt_list_remove(&segment->link);
+    nt_list_append(&pool->segments, &segment->link);
     if (self->best.score == FREE) { /* a take looks only at the first few of a bin */
         nt_bins_remove(&pool->bins, self->best.last);
         nt_bins_add(&pool->bins, self->best.last);

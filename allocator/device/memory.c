@@ -227,7 +227,7 @@ static nt_status give_back(nt_device *device, uint64_t wanted, bool spare_awaite
         if (nt_now_ms() >= deadline_ms)
             return nt_fail_stalled();
         bool has_victim = nt_pending_bytes(device) < wanted - *given &&
-                          nt_evict_for_segment(device, spare_awaited, &status);
+                          nt_device_tier.demote(device, spare_awaited, &status);
         if (status != NT_OK && status != NT_ERR_BUSY)
             return status;
         if (!has_victim && !was_coming && nt_pending_bytes(device) == 0)
@@ -305,7 +305,7 @@ static nt_status grow(chunk_request *self)
     nt_status status = nt_device_survey(device, &self->free_bytes);
     uint64_t excess = nt_less(device->used_bytes, nt_device_limit_bytes(device));
     if (status == NT_OK && excess > 0 && !self->reclaim.deadline_ms)
-        status = give_back(device, excess, true, &(uint64_t){0});
+        status = give_back(device, excess, self->reclaim.spare_awaited, &(uint64_t){0});
     if (status != NT_OK)
         return status;
     uint64_t room = room_bytes(device);

@@ -1,6 +1,7 @@
 /* Pinned and device memory as a tier that host memory can trim and reclaim: see host/tier.h. */
 #include <stdio.h>
 
+#include "allocator/core/copiers.h"
 #include "allocator/device/eviction.h"
 #include "allocator/device/memory.h"
 #include "allocator/device/pending.h"
@@ -28,6 +29,7 @@ static void shut_down(void)
         (void)nt_device_pools_trim(device, UINT64_MAX);
     }
     (void)nt_device_pools_trim(NULL, UINT64_MAX);
+    nt_copiers_stop();
     nt_devices_forget_choice();
 }
 

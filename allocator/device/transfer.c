@@ -5,9 +5,6 @@
 #include "cache/api/cache.h"
 #include "common/options.h"
 #include "common/os.h"
-#include "private/common.h"
-
-#define PIECE_BYTES (4 * NT_MIB) /* what goes through the staging buffer under one lock */
 
 /* Pinning stalls the runtime's other threads for as long as it takes. */
 #define MAX_PINNED_AT_ONCE (256 * NT_MIB)
@@ -231,7 +228,7 @@ static int is_cancelled(uint64_t done_bytes, uint64_t total_bytes, void *context
 static nt_status fetch(const upload *self, nt_span piece)
 {
     nt_range range = {self->pair->host + piece.first, nt_span_count(piece), NULL};
-    ntx_hint_sequential(range.ptr, self->span.end - piece.first);
+    nt_staging_fetch_ahead(range.ptr, range.length, self->span.end - piece.first);
     nt_status status = self->is_ahead ? nt_cache_read(&range, 1, is_cancelled, self->pair) : NT_OK;
     return status == NT_OK ? nt_cache_pin(range.ptr, range.length) : status;
 }
@@ -273,7 +270,7 @@ static nt_status upload_all(upload *self)
         if (nt_span_is_empty(piece))
             break;
         if (!is_direct(pair, self->device))
-            piece = nt_span_head(piece, PIECE_BYTES);
+            piece = nt_span_head(piece, nt_staging_piece_bytes(self->device));
         if (is_remote || rest.first > self->span.first) {
             nt_pair_end(pair);
             status = is_remote ? fetch(self, piece) : NT_OK;

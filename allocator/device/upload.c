@@ -4,8 +4,6 @@
 #include "common/options.h"
 #include "private/python.h"
 
-#define PIECE_BYTES (4 * NT_MIB)
-
 typedef struct batch {
     nt_device *device;
     const nt_range *end;
@@ -46,11 +44,12 @@ static void ask_ahead(batch *self)
 static nt_status upload_range(batch *self, nt_range range)
 {
     nt_status status = NT_OK;
-    for (size_t at = 0; status == NT_OK && at < range.length; at += PIECE_BYTES) {
+    size_t piece_bytes = nt_staging_piece_bytes(self->device);
+    for (size_t at = 0; status == NT_OK && at < range.length; at += piece_bytes) {
         const char *from = (const char *)range.ptr + at;
-        size_t bytes = nt_min(range.length - at, PIECE_BYTES);
+        size_t bytes = nt_min(range.length - at, piece_bytes);
         ask_ahead(self);
-        ntx_hint_sequential(from, range.length - at);
+        nt_staging_fetch_ahead(from, bytes, range.length - at);
         if ((status = report(self)) != NT_OK || (status = nt_cache_pin(from, bytes)) != NT_OK)
             break;
         status = nt_staging_upload(self->device, (char *)range.into + at, from, bytes,

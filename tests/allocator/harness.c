@@ -107,15 +107,15 @@ uint64_t resident_bytes(void)
     return strtoull(text + strcspn(text, " "), NULL, 10) * nt_page_bytes();
 }
 
-size_t count_gc_threads(void)
+size_t count_threads(const char *wanted)
 {
     glob_t names;
     size_t count = 0;
     assert_int_equal(glob("/proc/self/task/*/comm", 0, NULL, &names), 0);
     for (size_t i = 0; i < names.gl_pathc; i++) {
         char name[32];
-        count +=
-            nt_read_small_file(names.gl_pathv[i], name, sizeof name) && !strcmp(name, "nt-gc\n");
+        count += nt_read_small_file(names.gl_pathv[i], name, sizeof name) &&
+                 !strcmp(name, NT_TEXT("%s\n", wanted));
     }
     globfree(&names);
     return count;

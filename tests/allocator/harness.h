@@ -34,7 +34,8 @@ void await_stat(const char *name, uint64_t least, uint64_t most);
 
 nt_info info_of(const void *ptr);
 uint64_t resident_bytes(void);
-size_t count_gc_threads(void);
+size_t count_threads(const char *wanted); /* of this name */
+#define count_gc_threads() count_threads("nt-gc")
 
 /* Runs `body` in a forked child. Returns 0 if that returned true, 1 if false, or 128 + a signal. */
 int run_in_child(bool (*body)(void *), void *argument);

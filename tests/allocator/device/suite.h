@@ -10,6 +10,7 @@ int run_limit_tests(void);
 int run_torch_allocator_tests(void);
 int run_promotion_tests(void);
 int run_random_tests(void);
+int run_staging_tests(void);
 int run_stall_tests(void);
 int run_steady_state_tests(void);
 int run_standin_tests(void);

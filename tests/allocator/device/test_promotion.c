@@ -127,6 +127,16 @@ static void promotion_runs_in_the_background_and_holds_nobody_up(void **state)
     nt_free(model);
 }
 
+static void tensor_larger_than_the_cache_goes_up_in_pieces(void **state)
+{
+    (void)state;
+    restart("NT_CACHE_LIMIT=16M");
+    char *model = map(NT_GIB, 10, false);
+    assert_true(device_sees_pattern(model, 10, 4, 40 * NT_MIB));
+    assert_true(stat_grown("fetch.bytes") < 48 * NT_MIB);
+    nt_free(model);
+}
+
 static void free_and_shutdown_stop_a_promotion_that_waits_for_its_origin(void **state)
 {
     (void)state;
@@ -200,6 +210,7 @@ int run_promotion_tests(void)
         TEST(model_four_times_the_limit_keeps_part_of_its_loop),
         TEST(model_keeps_part_of_its_loop_also_when_promoted_ahead),
         TEST(promotion_runs_in_the_background_and_holds_nobody_up),
+        TEST(tensor_larger_than_the_cache_goes_up_in_pieces),
         TEST(free_and_shutdown_stop_a_promotion_that_waits_for_its_origin),
         TEST(promotion_does_not_displace_what_is_awaited),
         TEST(failed_fetch_is_a_status_and_holds_nothing),

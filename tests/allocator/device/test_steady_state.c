@@ -4,7 +4,7 @@
 #include "allocator/device/device.h"
 
 enum {
-    MAX_TENSORS = 96,
+    MAX_TENSORS = 1600,
     AHEAD = 3
 };
 
@@ -61,7 +61,7 @@ static size_t bytes_of(const model *self, size_t at)
     return self->starts[at + 1] - self->starts[at];
 }
 
-/* A transformer, with its largest tensor at one end; or sizes at random. */
+/* A transformer, with its largest tensor at one end; many experts; or sizes at random. */
 static model lay_out(uint64_t seed)
 {
     static const size_t layer[] = {256, 48 << 10, 16 << 10, 256, 132 << 10, 132 << 10};
@@ -72,7 +72,9 @@ static model lay_out(uint64_t seed)
         add_tensor(&self, layer[i % NT_COUNT_OF(layer)]);
     if (seed == 1)
         add_tensor(&self, 400 * NT_KIB);
-    for (uint64_t state = seed; seed >= 2 && self.count < MAX_TENSORS;)
+    while (seed == 2 && self.count < MAX_TENSORS)
+        add_tensor(&self, 4 * NT_KIB);
+    for (uint64_t state = seed; seed > 2 && self.count < 96;)
         add_tensor(&self, 4 * (1 + draw(&state, (uint64_t)1 << (8 + draw(&state, 9)))));
     return self;
 }

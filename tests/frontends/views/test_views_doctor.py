@@ -143,10 +143,18 @@ def test_few_mappings_and_little_shared_memory(nt, tmp_path):
 
 def test_a_missing_device_is_explained_and_fails_only_if_asked_for(nt, tmp_path):
     hidden = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": str(tmp_path)}
-    found = doctor(nt, NT_DEVICE="auto", **hidden)
-    expect(found["cuda"], "note", "there is no cuda device: ")
-    expect(found["opencl"], "note", "there is no opencl device: ", "for OpenCL, install")
     expect(doctor(nt, NT_DEVICE="cuda", **hidden)["cuda"], "fail")
+    if not Path("/dev/nvidiactl").exists():
+        found = doctor(nt, NT_DEVICE="auto", **hidden)
+        expect(found["cuda"], "note", "there is no cuda device: no NVIDIA driver")
+        expect(found["opencl"], "note", "there is no opencl device: ", "for OpenCL, install")
+
+
+def test_a_driver_that_is_too_old_is_named_and_opencl_is_not_offered(nt):
+    standin = str(nt.program.parents[1] / "testbin" / "standin")
+    found = doctor(nt, NT_DEVICE="auto", LD_LIBRARY_PATH=standin, NT_STANDIN_DRIVER="11080")
+    expect(found["cuda"], "warn", "driver is for CUDA 11.8", "nvidia-smi")
+    assert "opencl" not in found
 
 
 @pytest.mark.skipif(bool(SANITIZE), reason="PoCL leaks, and races with itself")

@@ -61,7 +61,7 @@ static void check_device(cli_checkup *checkup, const char *runtime, int device)
                 info.is_host_ram ? ", which is the host's RAM" : "");
 }
 
-/* True if the runtime has a device. */
+/* True if `auto` would go no further: the runtime has a device, or there is an NVIDIA driver. */
 static bool check_runtime(cli_checkup *checkup, const char *runtime,
                           const char *(*advise)(const char *error))
 {
@@ -74,12 +74,15 @@ static bool check_runtime(cli_checkup *checkup, const char *runtime,
     nt_config_free(config);
 
     int count = started ? nt_device_count() : 0;
+    const char *error = count == 0 ? nt_last_error() : "";
+    bool has_driver = !strcmp(runtime, "cuda") && !strstr(error, "no NVIDIA driver") &&
+                      !strstr(error, "cannot load");
+    cli_verdict unasked = has_driver ? CLI_AILING : CLI_NOTED;
     if (count == 0)
-        cli_finding_of_error(checkup, is_asked_for ? CLI_BROKEN : CLI_NOTED, runtime,
-                             advise(nt_last_error()));
+        cli_finding_of_error(checkup, is_asked_for ? CLI_BROKEN : unasked, runtime, advise(error));
     for (int device = 0; device < count; device++)
         check_device(checkup, runtime, device);
-    return count > 0;
+    return count > 0 || has_driver;
 }
 
 void cli_check_devices(cli_checkup *checkup)
