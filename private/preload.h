@@ -2,7 +2,6 @@
 #ifndef NT_PRIVATE_PRELOAD_H
 #define NT_PRIVATE_PRELOAD_H
 
-#include <signal.h>
 #include <sys/uio.h>
 
 #include "common/key.h"
@@ -161,15 +160,5 @@ NT_API nt_status ntx_mman_make_writable(nt_span pages);
  * cannot be read. */
 NT_API void ntx_hint_tensors(const char *file, uint64_t size, const char *name,
                              const void *mapping);
-
-/* ---- SIGSEGV */
-
-/* The preload keeps a handler of its own in front: `install` runs where the library would install
- * one. */
-NT_API void ntx_segv_set_keeper(void (*install)(void));
-
-/* In a SIGSEGV handler. If the fault is ours, waits until the access can be tried again, and
- * returns true. Keeps errno. */
-NT_API bool ntx_segv_serve(const siginfo_t *info, const void *context);
 
 #endif

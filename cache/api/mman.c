@@ -8,6 +8,7 @@
 #include "cache/mapping/dirty.h"
 #include "cache/mapping/fault_service.h"
 #include "cache/mapping/hold.h"
+#include "cache/mapping/segv_host.h"
 #include "cache/mapping/unmap_policy.h"
 #include "cache/mapping/vm.h"
 #include "cache/pager/lifecycle.h"
@@ -108,7 +109,9 @@ nt_status nt_mman_map(const void *of, const nt_map_params *map_params, char **ad
     status = map_file_of(of, &again);
     if (status == NT_OK && !again.address)
         status = nt_fail(NT_ERR_INVALID, "cannot map %p again: it is not mapped", of);
-    if (status != NT_OK)
+    if (status == NT_OK)
+        nt_segv_host_start();
+    else
         nt_lifecycle_leave();
     *address = again.address;
     return status;

@@ -13,6 +13,7 @@
 #include "cache/api/lookup.h"
 #include "cache/api/snapshot.h"
 #include "cache/fetch/remote_file.h"
+#include "cache/mapping/segv_host.h"
 #include "cache/mapping/vm.h"
 #include "cache/pager/lifecycle.h"
 #include "common/os.h"
@@ -203,6 +204,8 @@ static nt_status map_version(opening *o)
         return map_pages(o, -1);
     status = nt_call_make(&o->lookup.net_job.call, on_map);
     o->entered = status != NT_OK; /* the mapping stays entered */
+    if (status == NT_OK)
+        nt_segv_host_start();
     return status;
 }
 

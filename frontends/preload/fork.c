@@ -1,6 +1,7 @@
 /* The order of fork handlers. The first that is registered runs innermost, and whichever library's
  * constructor comes first, the order is: jemalloc, the library, everybody else. So the library's
  * handlers have the heap, and the program's have both the heap and remote memory. */
+#include "frontends/preload/memory/handler.h"
 #include "frontends/preload/preload.h"
 
 static void start_child(void)
@@ -18,6 +19,7 @@ int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)
 {
     static atomic_bool is_hooked;
     if (!atomic_exchange(&is_hooked, true)) {
+        preload_handler_start(); /* the library's constructors come here before ours run */
         (void)preload_hook_fork_at_once(NULL, NULL, start_child);
         ntx_fork_install();
     }

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/signals.h"
 #include "frontends/preload/preload.h"
 
 enum {
@@ -127,6 +128,7 @@ static void count_end(void *unused)
 static void *run_as_own(void *argument)
 {
     preload_is_own_thread = true;
+    nt_signals_mask(SIG_UNBLOCK, nt_signal_bit(SIGSEGV));
     preload_enter();
     launch self = *(launch *)argument;
     free(argument);
@@ -152,7 +154,10 @@ PRELOAD_API int pthread_create(pthread_t *thread, const pthread_attr_t *attribut
     if (!self)
         return EAGAIN;
     *self = (launch){start, argument};
+    /* Until it is marked, it would take a SIGSEGV that is pending for the program. */
+    uint64_t mask = nt_signals_mask(SIG_BLOCK, nt_signal_bit(SIGSEGV));
     int code = NEXT(pthread_create)(thread, attributes, run_as_own, self);
+    nt_signals_mask(SIG_SETMASK, mask);
     if (code != 0)
         free(self);
     return code;

@@ -8,8 +8,9 @@
  * call nt_fetch on them first.
  *
  * Where userfaultfd is refused, and for copy-on-write memory everywhere, faults arrive as SIGSEGV.
- * We pass those that are not ours to the handler that was there before. A handler that you install
- * later must do the same, and a thread that accesses such memory must not block SIGSEGV.
+ * From the first such mapping we interpose on sigaction and signal, so that our handler stays in
+ * front and yours gets all the rest. One that you set in another way, as by a raw system call, must
+ * pass our faults on. A thread that accesses such memory must not block SIGSEGV.
  *
  * Page faults are served by threads that use malloc, and that stand still during a fork. So a
  * signal handler that may have interrupted malloc should access only pinned bytes; and so should a

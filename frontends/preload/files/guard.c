@@ -1,6 +1,7 @@
 #include "frontends/preload/files/guard.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
-/* The preload's SIGSEGV handler. It goes in when the library first needs it or the program first
- * blocks the signal, and then stays. The program's own action is kept aside: the program sees it
- * through sigaction, and gets every signal that is not a touch as the kernel would have given it.
+/* The program's signal handlers. The preload is the host of the library's SIGSEGV handler (see
+ * cache/mapping/segv.h), and has it do for the kernel what blocking the signal should. So it also
+ * goes in when the program first blocks that.
  *
  * All these calls are safe in a signal handler. */
 #ifndef NT_FRONTENDS_PRELOAD_MEMORY_HANDLER_H
@@ -8,6 +8,9 @@
 
 #include <signal.h>
 #include <stdint.h>
+
+/* Before the library can make a mapping, which may be before our constructor. */
+void preload_handler_start(void);
 
 void preload_handler_ensure(void);
 

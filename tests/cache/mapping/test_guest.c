@@ -1,5 +1,6 @@
 /* Living in somebody else's process: fork, exit, signals, descriptors and shutdown. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -274,6 +275,106 @@ static void real_crashes_reach_the_programs_handler_or_kill_it(void **state)
     assert_int_equal(run_child(write_to_read_only, NULL), 128 + SIGSEGV);
 }
 
+static void leave_quietly(int number)
+{
+    _exit(number);
+}
+
+static void set_handlers_after_mapping(void *unused)
+{
+    (void)unused;
+    signal(SIGSEGV, SIG_IGN);
+    remote cow = map_remote_cow(10 * BLOCK, 1);
+    remote file = map_remote(10 * BLOCK, 1);
+    require(signal(SIGSEGV, leave_quietly) == SIG_IGN);
+    cow.bytes[0] = 1;
+    require(__sysv_signal(SIGSEGV, SIG_DFL) == leave_quietly);
+    cow.bytes[BLOCK] = 1;
+
+    /* The loader finds it so for a library that comes later. */
+    __typeof__(sigaction) *looked_up = NULL;
+    *(void **)&looked_up = dlsym(RTLD_DEFAULT, "sigaction");
+    struct sigaction old;
+    require(looked_up(SIGSEGV, &(struct sigaction){.sa_handler = leave_quietly}, &old) == 0);
+    require(old.sa_handler == SIG_DFL);
+    cow.bytes[2 * BLOCK] = 1;
+
+    handle(SIGSEGV);
+    require(try_access(cow.bytes + 3 * BLOCK, true) == 0 && is_all_right(file));
+    require(try_access(file.bytes, true) == SIGSEGV);
+}
+
+static void a_later_handler_gets_crashes_and_no_page_faults(void **state)
+{
+    (void)state;
+    assert_child_passes(start_child(set_handlers_after_mapping, NULL));
+}
+
+static atomic_bool is_writing;
+
+static void *keep_setting_handlers(void *unused)
+{
+    while (is_writing)
+        signal(SIGSEGV, signal(SIGSEGV, leave_quietly));
+    return unused;
+}
+
+static void write_while_handlers_change(void *unused)
+{
+    (void)unused;
+    remote cow = map_remote_cow(100 * BLOCK, 1);
+    is_writing = true;
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, keep_setting_handlers, NULL) == 0);
+    for (size_t i = 0; i < 100; i++)
+        cow.bytes[i * 37 % 100 * BLOCK] = 1;
+    is_writing = false;
+    pthread_join(thread, NULL);
+}
+
+static void no_page_fault_slips_through_while_a_handler_is_set(void **state)
+{
+    (void)state;
+    assert_child_passes(start_child(write_while_handlers_change, NULL));
+}
+
+/* As x86-64 and aarch64 have it. */
+typedef struct raw_action {
+    void (*handler)(int, siginfo_t *, void *);
+    uint64_t flags_restorer_and_mask[3];
+} raw_action;
+
+static raw_action displaced;
+static volatile sig_atomic_t passed_on;
+
+static void pass_on(int number, siginfo_t *info, void *context)
+{
+    passed_on++;
+    displaced.handler(number, info, context);
+}
+
+static void set_a_handler_by_system_call(void *unused)
+{
+    (void)unused;
+    handle(SIGSEGV);
+    remote file = map_remote(BLOCK, 1);
+    map_remote_cow(BLOCK, 1);
+    require(syscall(SYS_rt_sigaction, SIGSEGV, NULL, &displaced, sizeof(uint64_t)) == 0);
+    raw_action raw = displaced;
+    raw.handler = pass_on;
+    require(syscall(SYS_rt_sigaction, SIGSEGV, &raw, NULL, sizeof(uint64_t)) == 0);
+    require(try_access(map_remote_cow(BLOCK, 2).bytes, true) == 0 && passed_on == 0);
+    require(try_access(file.bytes, true) == SIGSEGV && passed_on == 1);
+}
+
+static void the_next_mapping_goes_in_front_of_a_raw_handler_that_passes_on(void **state)
+{
+    (void)state;
+    if (SANITIZED) /* which has a handler of its own in front */
+        skip();
+    assert_child_passes(start_child(set_a_handler_by_system_call, NULL));
+}
+
 static void write_past_the_limit(void *unused)
 {
     (void)unused;
@@ -373,6 +474,9 @@ int main(void)
         CACHE_TEST(a_touch_that_cannot_be_served_says_why_and_is_a_bus_error),
         CACHE_TEST(a_program_that_handles_the_bus_error_can_try_again),
         CACHE_TEST(real_crashes_reach_the_programs_handler_or_kill_it),
+        CACHE_TEST(a_later_handler_gets_crashes_and_no_page_faults),
+        CACHE_TEST(no_page_fault_slips_through_while_a_handler_is_set),
+        CACHE_TEST(the_next_mapping_goes_in_front_of_a_raw_handler_that_passes_on),
         CACHE_TEST(a_write_past_the_host_limit_is_a_bus_error_that_names_it),
         CACHE_TEST(signals_may_interrupt_a_touch),
         CACHE_TEST(where_system_calls_are_refused_signals_serve),
