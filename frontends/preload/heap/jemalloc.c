@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
+#include <sys/resource.h>
 
 #include "common/syscall.h"
 #include "frontends/preload/heap/heap.h"
@@ -62,9 +64,23 @@ int jemalloc_calls_madvise(void *address, size_t length, int advice)
     return result;
 }
 
+static bool is_limited(int resource)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    nt_syscall(SYS_prlimit64, 0, resource, NULL, &limit);
+    return limit.rlim_cur != RLIM_INFINITY;
+}
+
+/* For its options, which are the target of /etc/malloc.conf. jemalloc crashes when there is no
+ * address space for a new thread's arena, so under a limit it gets only the first. */
 ssize_t jemalloc_calls_readlink(const char *path, char *into, size_t size)
 {
-    return nt_syscall(SYS_readlinkat, AT_FDCWD, path, into, size);
+    static const char one_arena[] = "narenas:1";
+    ssize_t length = nt_syscall(SYS_readlinkat, AT_FDCWD, path, into, size);
+    if (length >= 0 || size < sizeof one_arena ||
+        !(is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)))
+        return length;
+    return stpcpy(into, one_arena) - into;
 }
 
 int jemalloc_calls_pthread_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void))

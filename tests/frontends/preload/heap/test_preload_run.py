@@ -201,6 +201,26 @@ def test_any_address_space_limit_gives_the_file_or_says_why_not(nt, origin, site
     assert any(b"ulimit -v" in each and b"--no-heap" in each for each in said)
 
 
+def test_threads_that_use_up_the_address_space_do_not_crash(nt, tmp_path):
+    source = """
+        #include <pthread.h>
+        #include <stdlib.h>
+        #include <sys/mman.h>
+        static pthread_barrier_t full;
+        static void *allocate(void *unused) { pthread_barrier_wait(&full); return malloc(100); }
+        __attribute__((constructor)) static void fill(void) {
+            pthread_t thread;
+            pthread_barrier_init(&full, NULL, 2);
+            if (pthread_create(&thread, NULL, allocate, NULL) != 0) abort();
+            while (mmap(0, 1 << 20, 0, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) {}
+            pthread_barrier_wait(&full);
+            pthread_join(thread, NULL);
+        }
+    """
+    program = compile_program(tmp_path / "program", "-pthread", more=source)
+    assert nt.run("run", "sh", "-c", f"ulimit -v 100000; exec {program}").returncode == 3
+
+
 # ---- The summary
 
 
