@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "peers"))
 
-from rig import MIB, SHAPED, SOURCE, CannotRun, Command, Rig, last_line
+from rig import MIB, SHAPED, SOURCE, CannotRun, Command, Cost, Rig, last_line
 
 UNMODIFIED: Command = [sys.executable, Path(__file__).with_name("unmodified.py")]
 PEERS = SOURCE / "bench/allocator/peers.txt"
@@ -162,24 +162,30 @@ class ModelRace:
         self.links.mkdir()
         for file, url in zip(self.files, self.urls, strict=True):
             (self.links / file.name).symlink_to(url)
-        self.expected = self.bench.run(self.command_for(self.served))[1]
-        self.is_same = bool(self.expected)
+        self.outputs: set[bytes] = set()
+
+    @property
+    def is_same(self) -> bool:
+        return len(self.outputs) == 1 and all(self.outputs)
+
+    def run(self, command: Command, **variables: str) -> float:
+        seconds, output = self.bench.run(command, **variables)
+        self.outputs.add(output)
+        return seconds
 
     def local(self) -> float:
-        return self.bench.seconds(self.command_for(self.downloads))
+        return self.run(self.command_for(self.downloads))
 
     def download(self) -> float:
         shutil.rmtree(self.downloads, ignore_errors=True)
         command = [find_program("aria2c"), "--quiet", "--no-conf", "--file-allocation=falloc"]
         command += ["-x16", "-s16", "-j16", "-k1M", "-Z", f"--dir={self.downloads}", *self.urls]
         with self.bench.rig.ballast(self.size):
-            return self.bench.seconds(command) + self.local()
+            return self.bench.seconds(command)
 
     def warm(self, **variables: str) -> float:
         command = [*self.bench.nt_run, *self.command_for(self.links)]
-        seconds, output = self.bench.run(command, NT_CACHE_DIR=str(self.cache), **variables)
-        self.is_same &= output == self.expected
-        return seconds
+        return self.run(command, NT_CACHE_DIR=str(self.cache), **variables)
 
     def cold(self, **variables: str) -> float:
         shutil.rmtree(self.cache, ignore_errors=True)
@@ -188,18 +194,23 @@ class ModelRace:
 
     def rows(self, title: str) -> Iterator[Row]:
         title, runs = f"{title}, {self.size // MIB} MiB", self.bench.options.runs
-        ours, peer = in_turns(runs, self.cold, self.download)
-        times = f"{ours:.2f} s", f"`aria2c -x16`, then the run {peer:.2f} s"
-        yield Row(f"{title}, cold", *times, "sooner", ours < peer and self.is_same)
+        cold, warm, download, local = in_turns(
+            runs, self.cold, self.warm, self.download, self.local
+        )
+        least = warm + self.size / SHAPED.total_rate
+        peers = f"warm plus the network {least:.2f} s, `aria2c` and a run {download + local:.2f} s"
+        is_met = cold <= 1.15 * least and cold < download + local and self.is_same
+        yield Row(f"{title}, cold", f"{cold:.2f} s", peers, "within 15%; sooner", is_met)
 
-        ours, peer = in_turns(2 * runs - 1, self.warm, self.local)
-        is_met = ours <= 1.1 * peer + SHAPED.delay_ms / 1000 and self.is_same
-        times = f"{ours:.3f} s", f"a local file {peer:.3f} s"
+        is_met = warm <= 1.1 * local + SHAPED.delay_ms / 1000 and self.is_same
+        times = f"{warm:.2f} s", f"a local file {local:.2f} s"
         yield Row(f"{title}, warm", *times, "within 10% and a round trip", is_met)
 
-        ours = self.cold(NT_CACHE_LIMIT=str(self.size // 2))
-        yield Row(f"{title}, cache of half", f"{ours:.2f} s", "", "the same output", self.is_same)
-        for folder in (self.served, self.cache, self.downloads):
+        with self.bench.rig.counting(cost := Cost()):
+            seconds = self.cold(NT_CACHE_LIMIT=str(self.size // 2))
+        ours = f"{seconds:.2f} s; {cost.fetched_bytes // MIB} MiB in all"
+        yield Row(f"{title}, cache of half", ours, "", "the same output", self.is_same)
+        for folder in (self.served, self.links, self.cache, self.downloads):
             shutil.rmtree(folder)
 
 
@@ -213,26 +224,28 @@ def write_model(call: str, path: Path) -> None:
 
 def llama(bench: Bench) -> Iterator[Row]:
     program = find_program("llama-completion")
-    served = bench.rig.scratch / "llama"
-    served.mkdir()
-    if bench.options.gguf:
-        shutil.copy(bench.options.gguf, served / "model.gguf")
-    else:
-        write_model("write_llama_gguf(path, width=1536, layers=16)", served / "model.gguf")
     options = ["-p", "the cat", "-n", "3", "--temp", "0", "--ignore-eos", "-no-cnv"]
     options += ["--no-display-prompt", "-t", str(len(os.sched_getaffinity(0)))]
-    race = ModelRace(bench, served, lambda at: [program, "-m", at / "model.gguf", *options])
-    yield from race.rows("llama.cpp")
+    served = bench.rig.scratch / "llama"
+    for layers in (0,) if bench.options.gguf else (12, 25):
+        served.mkdir()
+        if bench.options.gguf:
+            shutil.copy(bench.options.gguf, served / "model.gguf")
+        else:
+            write_model(f"write_llama_gguf(path, 1280, {layers})", served / "model.gguf")
+        race = ModelRace(bench, served, lambda at: [program, "-m", at / "model.gguf", *options])
+        yield from race.rows("llama.cpp")
 
 
 def transformers(bench: Bench) -> Iterator[Row]:
     served = bench.rig.scratch / "transformers"
-    if bench.options.folder:
-        shutil.copytree(bench.options.folder, served)
-    else:
-        write_model("write_gpt2(path, width=1024, layers=20)", served)
-    race = ModelRace(bench, served, lambda at: [*UNMODIFIED, "transformers", at])
-    yield from race.rows("`transformers`")
+    for layers in (0,) if bench.options.folder else (10, 21):
+        if bench.options.folder:
+            shutil.copytree(bench.options.folder, served)
+        else:
+            write_model(f"write_gpt2(path, 1024, {layers})", served)
+        race = ModelRace(bench, served, lambda at: [*UNMODIFIED, "transformers", at])
+        yield from race.rows("`transformers`")
 
 
 # ---- Reads
@@ -260,7 +273,8 @@ def reads(bench: Bench) -> Iterator[Row]:
     dd(link, "1M", local)
     for block in ("128K", "4K"):
         ours, peer = in_turns(runs, partial(dd, link, block), partial(dd, local, block))
-        yield Row(f"`dd bs={block}`, 1 GiB, warm", f"{ours:.2f} s", f"a local file {peer:.2f} s")
+        times = f"{ours:.2f} s", f"a local file {peer:.2f} s"
+        yield Row(f"`dd bs={block}`, 1 GiB, warm", *times, "within 3 times", ours <= 3 * peer)
     local.unlink()
     shutil.rmtree(cache)
 
