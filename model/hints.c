@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cache/api/hints.h"
+#include "common/options.h"
 #include "model/model.h"
 #include "model/read_headers.h"
 #include "private/preload.h"
@@ -39,4 +40,15 @@ void ntx_hint_tensor_read(nt_model *model, size_t index)
     nt_hint_tensor_taken(&model->in_file_order, index);
     nt_hint_tensor_taken(&model->in_name_order,
                          nt_model_place_by_name(model, model->tensors[index]->name));
+}
+
+void ntx_hint_tensors_from(nt_model *model, size_t index)
+{
+    uint64_t window_bytes = nt_option(NT_OPT_READ_AHEAD)->number;
+    nt_span fresh = nt_tensor_scan_expect(&model->in_file_order, index, window_bytes);
+    for (uint64_t i = fresh.first; i < fresh.end; i++) {
+        const nt_tensor *tensor = model->tensors[i];
+        ntx_tensor_prefetch(
+            (ntx_tensor_range){tensor, 0, nt_min(tensor->bytes, window_bytes), NULL});
+    }
 }

@@ -61,6 +61,10 @@ NT_API nt_status ntx_read_scattered(const nt_range *ranges, size_t count);
  * of the files or of the names is fetched ahead of. One thread at a time for a model. */
 NT_API void ntx_hint_tensor_read(nt_model *model, size_t index);
 
+/* Those from that index on will all be read next, in the order of the files. Say it again, with a
+ * higher index, as they are. One thread at a time for a model. */
+NT_API void ntx_hint_tensors_from(nt_model *model, size_t index);
+
 /* ---- Views */
 
 /* Maps a second time the `length` bytes, above 0, at `ptr`, which lie in one remote or local

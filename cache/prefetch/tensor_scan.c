@@ -33,3 +33,16 @@ nt_span nt_tensor_scan_take(nt_tensor_scan *scan, size_t place, double max_ratio
     fresh.end = scan->asked;
     return fresh;
 }
+
+nt_span nt_tensor_scan_expect(nt_tensor_scan *scan, size_t place, uint64_t window_bytes)
+{
+    if (place < scan->next || place >= scan->asked)
+        *scan = (nt_tensor_scan){scan->order, scan->count, place, place, .asked = place};
+    while (scan->next < place)
+        scan->ahead_bytes = nt_less(scan->ahead_bytes, scan->order[scan->next++]->bytes);
+
+    size_t first = scan->asked;
+    while (scan->asked < scan->count && scan->ahead_bytes < window_bytes)
+        scan->ahead_bytes += scan->order[scan->asked++]->bytes;
+    return (nt_span){first, scan->asked};
+}

@@ -23,4 +23,8 @@ typedef struct nt_tensor_scan {
 nt_span nt_tensor_scan_take(nt_tensor_scan *scan, size_t place, double max_ratio,
                             uint64_t window_bytes);
 
+/* All tensors from `place` on will be taken next, as the caller knows. Returns the places to fetch
+ * now: those that start within `window_bytes`. */
+nt_span nt_tensor_scan_expect(nt_tensor_scan *scan, size_t place, uint64_t window_bytes);
+
 #endif

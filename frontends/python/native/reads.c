@@ -127,12 +127,6 @@ static PyObject *prefetch_runs(PyObject *Py_UNUSED(module), PyObject *arguments)
     return is_begun ? Py_NewRef(Py_None) : NULL;
 }
 
-/* Only once a model has been opened, which loads the options. */
-static PyObject *read_ahead_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
-{
-    return PyLong_FromUnsignedLongLong(ntx_option(NT_OPT_READ_AHEAD)->number);
-}
-
 /* Only once a model has been opened. A cache that cannot be measured cannot be used either. */
 static PyObject *cache_capacity_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
@@ -150,7 +144,6 @@ bool ntpy_add_reads(PyObject *module)
     static PyMethodDef functions[] = {
         {"read_runs", read_runs, METH_VARARGS, NULL},
         {"prefetch_runs", prefetch_runs, METH_VARARGS, NULL},
-        {"read_ahead_bytes", read_ahead_bytes, METH_NOARGS, NULL},
         {"cache_capacity_bytes", cache_capacity_bytes, METH_NOARGS, NULL},
         {0}};
     return PyModule_AddFunctions(module, functions) == 0;

@@ -145,13 +145,23 @@ static PyObject *pinned_url(PyObject *self, PyObject *Py_UNUSED(none))
 }
 
 /* The GIL keeps it to one thread. */
-static PyObject *hint_read(PyObject *self, PyObject *arguments)
+static PyObject *hint(PyObject *self, PyObject *arguments, void (*give)(nt_model *, size_t))
 {
     Py_ssize_t index;
     if (!PyArg_ParseTuple(arguments, "n", &index))
         return NULL;
-    ntx_hint_tensor_read(model_of(self), (size_t)index);
+    give(model_of(self), (size_t)index);
     Py_RETURN_NONE;
+}
+
+static PyObject *hint_read(PyObject *self, PyObject *arguments)
+{
+    return hint(self, arguments, ntx_hint_tensor_read);
+}
+
+static PyObject *hint_from(PyObject *self, PyObject *arguments)
+{
+    return hint(self, arguments, ntx_hint_tensors_from);
 }
 
 static PyObject *without_secrets(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -165,13 +175,11 @@ static PyObject *without_secrets(PyObject *Py_UNUSED(module), PyObject *argument
 
 bool ntpy_add_source(PyObject *module)
 {
-    static PyMethodDef methods[] = {{"tensors", tensors, METH_NOARGS, NULL},
-                                    {"metadata", metadata, METH_NOARGS, NULL},
-                                    {"match", match, METH_VARARGS, NULL},
-                                    {"version", version, METH_NOARGS, NULL},
-                                    {"pinned_url", pinned_url, METH_NOARGS, NULL},
-                                    {"hint_read", hint_read, METH_VARARGS, NULL},
-                                    {0}};
+    static PyMethodDef methods[] = {
+        {"tensors", tensors, METH_NOARGS, NULL},       {"metadata", metadata, METH_NOARGS, NULL},
+        {"match", match, METH_VARARGS, NULL},          {"version", version, METH_NOARGS, NULL},
+        {"pinned_url", pinned_url, METH_NOARGS, NULL}, {"hint_read", hint_read, METH_VARARGS, NULL},
+        {"hint_from", hint_from, METH_VARARGS, NULL},  {0}};
     static PyType_Slot slots[] = {NTPY_SLOT(Py_tp_new, source_new),
                                   NTPY_SLOT(Py_tp_dealloc, dealloc),
                                   {Py_tp_methods, methods},

@@ -3,9 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-import numpy as np
-
-from nettensors import _export, _native
+from nettensors import _export
 from nettensors._export import Export
 from nettensors._layout import Layout, is_indirect
 from nettensors._opened import Opened
@@ -23,19 +21,14 @@ def _home(stored: Stored) -> tuple[str, str | None]:
     return stored.file, stored.name if is_indirect(stored.address) else None
 
 
-def _fetch(spans: list[tuple[int, int]], report: Report | None) -> Iterator[Export]:
-    """One after the other; but the next are asked for early, or the link would idle in between."""
+def _fetch(
+    opened: Opened, counts: list[int], spans: list[tuple[int, int]], report: Report | None
+) -> Iterator[Export]:
+    """One after the other, each of so many tensors. The hint keeps the network busy in between."""
     before = [0, *itertools.accumulate(length for _, length in spans)]
-    asked = 0  # the first span that has not been asked for whole
-    for i, (start, length) in enumerate(spans):
-        ahead, horizon = [], before[i + 1] + _native.read_ahead_bytes()
-        asked = max(asked, i + 1)
-        while asked < len(spans) and before[asked] < horizon:
-            ahead.append((spans[asked][0], min(before[asked + 1], horizon) - before[asked]))
-            if before[asked + 1] > horizon:
-                break
-            asked += 1
-        _native.prefetch_runs(np.array(ahead, np.int64))
+    for i, following in enumerate(itertools.accumulate(counts)):
+        start, length = spans[i]
+        opened.source.hint_from(following)
         yield _export.export(
             Layout(start, (length,), (1,), 1), False, as_part(report, before[i], before[-1])
         )
@@ -48,7 +41,7 @@ def export_all(opened: Opened, lazy: bool, progress: Progress) -> list[tuple[Sto
         wholes = [_export.export(Layout(at, (n,), (1,), 1), True, None) for at, n in spans]
     else:
         with reporting(progress) as report:
-            wholes = list(_fetch(spans, report))
+            wholes = list(_fetch(opened, [*map(len, files)], spans, report))
     return [
         (stored, Export(whole.memory, layout_of(stored, stored.address - start)))
         for tensors, (start, _), whole in zip(files, spans, wholes, strict=True)

@@ -3,6 +3,7 @@
 
 #include "cache/prefetch/profile.h"
 #include "cache/prefetch/readahead.h"
+#include "cache/prefetch/tensor_scan.h"
 #include "tests/cache/dice.h"
 #include "tests/cmocka_all.h"
 
@@ -156,6 +157,24 @@ static void the_window_of_a_model_load_stops_at_every_tensor(void **state)
     free(r.state.boundaries);
 }
 
+static void expected_tensors_are_asked_for_once_and_a_window_ahead(void **state)
+{
+    (void)state;
+    const nt_tensor tensor = {.name = "", .bytes = 10};
+    const nt_tensor *order[100];
+    for (size_t i = 0; i < NT_COUNT_OF(order); i++)
+        order[i] = &tensor;
+    nt_tensor_scan scan = {.order = order, .count = NT_COUNT_OF(order)};
+    uint64_t asked = 3;
+    for (size_t place = 3; place < NT_COUNT_OF(order); place += 3) {
+        nt_span fresh = nt_tensor_scan_expect(&scan, place, 45);
+        assert_int_equal(fresh.first, asked);
+        asked = fresh.end;
+        assert_int_equal(asked, nt_min(place + 5, NT_COUNT_OF(order)));
+    }
+    assert_true(nt_span_is_empty(nt_tensor_scan_expect(&scan, NT_COUNT_OF(order), 45)));
+}
+
 static void bursts_stay_within_the_max_ratio(void **state)
 {
     (void)state;
@@ -249,6 +268,7 @@ int main(void)
         cmocka_unit_test(scans_side_by_side_share_the_window),
         cmocka_unit_test(the_window_stops_at_a_tensor_and_a_group_until_one_has_been_read_across),
         cmocka_unit_test(the_window_of_a_model_load_stops_at_every_tensor),
+        cmocka_unit_test(expected_tensors_are_asked_for_once_and_a_window_ahead),
         cmocka_unit_test(bursts_stay_within_the_max_ratio),
         cmocka_unit_test(the_min_ratio_makes_even_lone_touches_read_ahead),
         cmocka_unit_test(a_right_profile_foretells_all_but_the_first_and_stays_in_its_window),

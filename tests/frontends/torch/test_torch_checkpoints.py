@@ -144,19 +144,15 @@ def test_misaligned_complex128_can_be_computed_with(origin, site):
 
 
 @forked
-def test_load_file_asks_ahead_for_each_deflated_array_once(origin, site, monkeypatch):
-    arrays = {f"a{i}": np.arange(10) + i for i in range(100)}
+def test_load_file_asks_ahead_for_deflated_arrays(origin, site):
+    arrays = {f"a{i}": np.random.default_rng(i).random(32768) for i in range(20)}
     np.savez_compressed(site / "a.npz", **arrays)
-    asked, prefetch_runs = [], nettensors._native.prefetch_runs
-
-    def note(runs):
-        asked.extend(runs.tolist())
-        prefetch_runs(runs)
-
-    monkeypatch.setattr(nettensors._native, "prefetch_runs", note)
+    nettensors.open(origin.url(site / "a.npz"))
+    origin.command("reset")
+    origin.set("delay_ms=100")
     loaded = nettensors.load_file(origin.url(site / "a.npz"), framework="np")
     assert all(np.array_equal(loaded[name], each) for name, each in arrays.items())
-    assert [length for _, length in asked] == [80] * 99
+    assert origin.count("most_at_once") > 4
 
 
 @forked
