@@ -81,7 +81,7 @@ def _local(rig: Rig, task: Task, cost: Cost) -> None:
 
 
 @contextlib.contextmanager
-def _mounted(rig: Rig, task: Task, options: list[str]) -> Iterator[int]:
+def mounted(rig: Rig, task: Task, options: list[str]) -> Iterator[int]:
     """Yields the daemon's process id, once the folder is mounted."""
     folder, log = rig.home / "mount", rig.home / "rclone.log"
     folder.mkdir(exist_ok=True)
@@ -105,7 +105,7 @@ def _mounted(rig: Rig, task: Task, options: list[str]) -> Iterator[int]:
 
 
 def _read_mount(rig: Rig, task: Task, cost: Cost, options: list[str]) -> None:
-    with _mounted(rig, task, options) as daemon, rig.counting(cost):
+    with mounted(rig, task, options) as daemon, rig.counting(cost):
         rig.run(cost, _reader(rig, task, "read", rig.home / "mount/file"), daemon)
 
 

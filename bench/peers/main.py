@@ -31,6 +31,7 @@ def _other_benchmarks(build: Path) -> dict[str, Command]:
         "cache": [programs / "bench_cache"],
         "cores": [sys.executable, SOURCE / "bench/peers/cores.py", f"--build={build}"],
         "bad-link": [programs / "bench_bad_link"],
+        "mount": [*python, SOURCE / "bench/peers/mount.py", build],
         "allocator": [programs / "bench_allocator"],
         "stats": ["cmake", "--build", build, "--target", "bench_stats"],
         "preload": [*python, SOURCE / "bench/preload/bench_preload.py", f"--build={build}"],

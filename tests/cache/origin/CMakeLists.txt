@@ -13,6 +13,7 @@ nt_add_test(origin_pointer BOTH_BACK_ENDS LIBRARIES nt_origin_client)
 nt_add_pytest(ordinary_servers)
 nt_add_pytest(outages)
 nt_add_pytest(trust)
+nt_add_pytest(mounts)
 
 nt_add_program(reader reader.c)
 target_link_libraries(reader PRIVATE nt_test_support)

@@ -38,6 +38,14 @@ def change_json(path, **fields):
 
 
 @forked
+@pytest.mark.parametrize("name", ["a b%20c#d?e", "model.bin#2"])
+def test_directory_on_a_mount_is_named_literally(name):
+    with tempfile.TemporaryDirectory() as mount:
+        whole = save_llama(Path(mount, name), max_shard_size=20_000)
+        assert_same_logits(load(f"cached://{mount}/{name}"), whole)
+
+
+@forked
 @pytest.mark.parametrize("form", ["zip", "legacy", "shards"])
 def test_repository_with_only_pytorch_files_gives_the_same_model(hub, origin, form):
     directory = hub.folder("test/llama")
