@@ -45,7 +45,7 @@ static void check_faults(cli_checkup *checkup)
                     "NT_FAULTS is uffd, but userfaultfd is refused here");
     else
         cli_finding(checkup, CLI_NOTED, "faults",
-                    "nothing, unless the program sets a SIGSEGV handler: then use 'nt run', or "
+                    "nothing, unless the program blocks SIGSEGV: then use 'nt run', or "
                     "allow that system call (Linux 5.11, and a container's seccomp profile)",
                     "signals, because %s is refused here", works ? "close_range" : "userfaultfd");
 }
