@@ -18,6 +18,7 @@ typedef enum nt_rank {
     NT_RANK_NET = 14,           /* the network thread */
     NT_RANK_WORKERS = 17,       /* the threads that read mounted file systems */
     NT_RANK_EVICTOR = 20,       /* the evictor's queue */
+    NT_RANK_VIEW_LEASES = 22,   /* the descriptors that hold the leases of views */
     NT_RANK_COVERAGE = 23,      /* what is known of each file's blocks, for the monitors */
     NT_RANK_ALLOCATOR = 24,     /* allocator locks that a budget's reclaimer may take */
     NT_RANK_LEAF = 48,          /* nothing is taken under these, except to log */

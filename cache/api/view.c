@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "cache/api/batch.h"
+#include "cache/api/view_leases.h"
 #include "cache/fetch/disk_credit.h"
 #include "cache/fetch/inbox.h"
 #include "cache/mapping/mapping.h"
@@ -32,6 +33,7 @@ typedef struct making {
     uint64_t offset; /* of `ptr` in the file */
     nt_span blocks;
     nt_spans placed;
+    nt_spans leased; /* those of them that are not copies */
 
     /* What the pager says of the file's entry. */
     uint64_t max_disk_bytes;
@@ -76,7 +78,7 @@ static nt_status reserve(making *m)
         munmap(start, lead);
     if (slack > 0)
         munmap(start + lead + bytes, slack - lead);
-    *m->view = (ntx_view){start + lead + m->offset % NT_BLOCK_BYTES, start + lead, bytes, 0};
+    *m->view = (ntx_view){start + lead + m->offset % NT_BLOCK_BYTES, start + lead, bytes, 0, NULL};
     return NT_OK;
 }
 
@@ -109,6 +111,11 @@ static nt_status open_entry(making *m)
     if (status != NT_OK || !m->is_stored ||
         nt_entry_open(&nt_open_files.store, &facts, m->is_writable, &m->entry) != NT_OK)
         return status;
+    if (nt_view_lease_is_needed(m->entry) && !nt_view_lease_is_affordable(m->entry)) {
+        nt_entry_close(m->entry);
+        m->entry = NULL;
+        return NT_OK;
+    }
     if (mmap(page_of(m, m->blocks.end), nt_page_bytes(), PROT_NONE, MAP_SHARED | MAP_FIXED,
              m->entry->map_fd, 0) == MAP_FAILED)
         return fail_pages(m);
@@ -130,7 +137,7 @@ static nt_status map_run(making *m, nt_span *run)
              (off_t)(run->first * NT_BLOCK_BYTES)) == MAP_FAILED)
         return fail_pages(m);
     nt_blocks_stamp(m->entry, *run, false);
-    return nt_spans_add(&m->placed, *run) ? NT_OK : nt_fail_heap();
+    return nt_spans_add(&m->placed, *run) && nt_spans_add(&m->leased, *run) ? NT_OK : nt_fail_heap();
 }
 
 /* A lease that has checksums to compare covers only a few blocks, so a run may take many. */
@@ -245,7 +252,10 @@ nt_status ntx_view_new(const void *ptr, size_t length, nt_progress_fn progress, 
     if (status == NT_OK)
         status = fetch_the_rest(&m, progress, context);
     nt_read_end();
+    if (status == NT_OK && m.leased.count > 0 && nt_view_lease_is_needed(m.entry))
+        status = nt_view_lease_keep(m.entry, &m.leased, &m.view->lease);
     nt_entry_close(m.entry);
+    nt_spans_clear(&m.leased);
     nt_spans_clear(&m.placed);
     if (status == NT_OK)
         *out = m.view;
@@ -259,6 +269,7 @@ void ntx_view_free(ntx_view *view)
     if (view && view->pages) {
         munmap(view->pages, view->page_bytes);
         nt_host_give(view->host_bytes);
+        nt_view_lease_end(view->lease);
     }
     free(view);
 }

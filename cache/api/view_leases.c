@@ -1,0 +1,142 @@
+#include "cache/api/view_leases.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "cache/store/filelock.h"
+#include "common/fork.h"
+#include "common/list.h"
+
+/* A description of an entry's map. */
+typedef struct holder {
+    nt_list link;
+    nt_list leases;
+    uint64_t nonce;
+    int fd;
+    struct stat file;
+    bool is_forked; /* another process has the same locks, so they end only by being closed */
+} holder;
+
+struct nt_view_lease {
+    nt_list link;
+    holder *holder;
+    nt_spans blocks;
+};
+
+static nt_lock lock = NT_LOCK_INIT(NT_RANK_VIEW_LEASES);
+static nt_list holders = {&holders, &holders}; /* lock, as is all that they lead to */
+
+bool nt_view_lease_is_needed(const nt_entry *entry)
+{
+    struct statfs status;
+    return fstatfs(entry->map_fd, &status) < 0 || status.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+bool nt_view_lease_is_affordable(const nt_entry *entry)
+{
+    /* A descriptor is the lowest that was free. */
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (rlim_t)entry->map_fd < limit.rlim_cur / 4 * 3;
+}
+
+/* The program may have closed it, and used its number again. */
+static bool is_open(const holder *h)
+{
+    struct stat now;
+    return fstat(h->fd, &now) == 0 && now.st_dev == h->file.st_dev && now.st_ino == h->file.st_ino;
+}
+
+static holder *find_holder(const nt_entry *entry)
+{
+    NT_LIST_FOR_EACH (holder, h, &holders, link) {
+        if (h->nonce == entry->header.nonce && !h->is_forked && is_open(h))
+            return h;
+    }
+    holder *h = calloc(1, sizeof *h);
+    if (!h)
+        return NULL;
+    h->nonce = entry->header.nonce;
+    h->fd = fstat(entry->map_fd, &h->file) == 0
+                ? fcntl(entry->map_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                : -1;
+    if (h->fd < 0) {
+        free(h);
+        return NULL;
+    }
+    nt_list_init(&h->leases);
+    nt_list_append(&holders, &h->link);
+    return h;
+}
+
+nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_view_lease **out)
+{
+    nt_view_lease *lease = calloc(1, sizeof *lease);
+    if (!lease)
+        return nt_fail_heap();
+    nt_list_init(&lease->link);
+    nt_lock_take(&lock);
+    lease->holder = find_holder(entry);
+    bool is_kept = lease->holder && nt_spans_add_all(&lease->blocks, blocks, NT_ALL_BLOCKS);
+    if (lease->holder)
+        nt_list_append(&lease->holder->leases, &lease->link);
+    NT_EACH_RUN (run, blocks, NT_ALL_BLOCKS)
+        is_kept = is_kept && nt_filelock_try(lease->holder->fd, NT_ZONE_LEASE, run, NT_SHARED);
+    int code = errno;
+    nt_lock_drop(&lock);
+    if (!is_kept) {
+        nt_view_lease_end(lease);
+        return nt_fail_errno(code, "cannot keep the blocks of a view of %s", entry->header.name);
+    }
+    *out = lease;
+    return NT_OK;
+}
+
+static void unlease_unshared(const holder *h, nt_spans *blocks)
+{
+    nt_span hull = nt_spans_hull(blocks, NT_ALL_BLOCKS);
+    NT_LIST_FOR_EACH (nt_view_lease, other, &h->leases, link) {
+        NT_EACH_RUN (run, &other->blocks, hull) {
+            if (!nt_spans_remove(blocks, run))
+                return;
+        }
+    }
+    NT_EACH_RUN (run, blocks, hull)
+        nt_filelock_drop(h->fd, NT_ZONE_LEASE, run);
+}
+
+void nt_view_lease_end(nt_view_lease *lease)
+{
+    if (!lease)
+        return;
+    holder *h = lease->holder;
+    nt_lock_take(&lock);
+    nt_list_remove(&lease->link);
+    if (h && nt_list_is_empty(&h->leases)) {
+        if (is_open(h))
+            close(h->fd);
+        nt_list_remove(&h->link);
+        free(h);
+    } else if (h && !h->is_forked && is_open(h)) {
+        unlease_unshared(h, &lease->blocks);
+    }
+    nt_lock_drop(&lock);
+    nt_spans_clear(&lease->blocks);
+    free(lease);
+}
+
+static void before_fork(void)
+{
+    NT_LIST_FOR_EACH (holder, h, &holders, link)
+        h->is_forked = true;
+}
+
+__attribute__((constructor)) static void hook(void)
+{
+    nt_fork_register(NT_RANK_VIEW_LEASES, (nt_fork_hooks){.prepare = before_fork, .lock = &lock});
+}

@@ -1,0 +1,21 @@
+/* The leases of views in a cache on overlayfs, where a mapping does not keep its description's locks
+ * alive, so a descriptor must. The views of one entry share one. Any thread may call these. */
+#ifndef NT_CACHE_API_VIEW_LEASES_H
+#define NT_CACHE_API_VIEW_LEASES_H
+
+#include "cache/store/entry.h"
+
+typedef struct nt_view_lease nt_view_lease;
+
+bool nt_view_lease_is_needed(const nt_entry *entry);
+
+/* False if the program has too few descriptors left for one to stay open. */
+bool nt_view_lease_is_affordable(const nt_entry *entry);
+
+/* Keeps the leases that `entry` has on `blocks` after it is closed, in forked children too. */
+nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_view_lease **out);
+
+/* Once the view is unmapped. `lease` may be NULL. */
+void nt_view_lease_end(nt_view_lease *lease);
+
+#endif
