@@ -188,6 +188,12 @@ bool nt_last_seen_has_fallen_back(void)
 
 nt_status nt_last_seen_fail(const nt_locator *locator)
 {
+    nt_status usable = nt_store_check(store);
+    if (usable != NT_OK && usable != NT_ERR_NOT_FOUND)
+        return nt_fail(locator->is_offline ? NT_ERR_OFFLINE : NT_ERR_NETWORK,
+                       "cannot open %s: %s, and the cache cannot be used: %s", locator->name,
+                       locator->is_offline ? "we are offline" : "its origin is down",
+                       nt_last_error());
     if (!locator->is_offline)
         return nt_fail(NT_ERR_NETWORK, "%s is not in the cache in %s, and its origin is down",
                        locator->name, store->root.text);

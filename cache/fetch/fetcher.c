@@ -185,6 +185,13 @@ static nt_plan_step plan(nt_remote_file *file, nt_priority priority)
 static void fail_offline(nt_remote_file *file, nt_span span)
 {
     uint64_t from = span.first * NT_BLOCK_BYTES;
+    if (!file->entry && file->no_entry.status != NT_ERR_NOT_FOUND) {
+        nt_remote_file_fail(file, span,
+                            nt_fail(NT_ERR_OFFLINE,
+                                    "we are offline, and the cache cannot be used for %s: %s",
+                                    nt_remote_file_name(file), file->no_entry.message));
+        return;
+    }
     nt_remote_file_fail(file, span,
                         nt_fail(NT_ERR_OFFLINE,
                                 "bytes %" PRIu64 " to %" PRIu64 " of %s are not cached, and we are "

@@ -183,7 +183,8 @@ void nt_blocks_lease(nt_entry *entry, uint64_t block, nt_span *span, nt_span *le
         return;
     doubtful = NT_NO_BLOCKS;
     run = marked_around(entry, block, run, &doubtful);
-    *span = verified_around(entry, block, run, doubtful);
+    run = verified_around(entry, block, run, doubtful);
+    *span = nt_entry_follow_copy(entry) ? run : NT_NO_BLOCKS;
 }
 
 void nt_blocks_unlease(const nt_entry *entry, nt_span span)
@@ -241,6 +242,8 @@ uint64_t nt_blocks_last_read_us(const nt_entry *entry, uint64_t block)
 
 nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
 {
+    if (nt_entry_allow_changes(entry) != NT_OK)
+        return nt_failure();
     if (!nt_entry_check(entry))
         return fail_damaged(entry);
 
@@ -321,7 +324,7 @@ static void let_in(const nt_entry *entry, nt_span span)
 static bool evict_part(nt_entry *entry, nt_span part)
 {
     static const nt_mark absent[NT_PAGE_BLOCKS];
-    if (!nt_entry_begin_change(entry))
+    if (nt_entry_allow_changes(entry) != NT_OK || !nt_entry_begin_change(entry))
         return false;
     bool punched = write_marks(entry, part, absent) &&
                    punch(entry->data_fd, part.first * NT_BLOCK_BYTES, nt_span_bytes(part));

@@ -203,13 +203,20 @@ static nt_status open_map(nt_entry *entry)
     return entry->map_fd >= 0 ? NT_OK : nt_fail_errno(errno, "cannot open %s", path.text);
 }
 
+static uint64_t ctime_ns_of(const nt_path *path)
+{
+    struct stat status;
+    return lstat(path->text, &status) == 0 ? nt_timespec_ns(status.st_ctim) : 0;
+}
+
 static nt_status open_data(nt_entry *entry)
 {
     nt_status status = read_header(entry);
     if (status != NT_OK)
         return status;
     nt_path path = path_of(entry, NT_FILE_DATA);
-    entry->data_fd = nt_store_open(&path, entry->writable ? O_RDWR : O_RDONLY);
+    entry->data_ctime_ns = ctime_ns_of(&path);
+    entry->data_fd = nt_store_open(&path, O_RDONLY);
     if (entry->data_fd < 0 && (errno == ENOENT || errno == ELOOP || errno == EISDIR))
         return fail_damaged(entry, "its data file is gone");
     if (entry->data_fd < 0)
@@ -222,6 +229,51 @@ static nt_status lock_for_use(const nt_entry *entry, int fd)
     if (nt_filelock_wait(fd, NT_ZONE_USE, NT_SHARED))
         return NT_OK;
     return nt_fail_errno(errno, "cannot lock %s", path_of(entry, NT_FILE_MAP).text);
+}
+
+/* The descriptor keeps its number. */
+static nt_status reopen_data(nt_entry *entry, int flags)
+{
+    nt_path path = path_of(entry, NT_FILE_DATA);
+    uint64_t ctime_ns = ctime_ns_of(&path);
+    struct stat old;
+    struct stat new;
+    nt_status status = NT_OK;
+    int fd = nt_store_open(&path, flags);
+    if (fd < 0 || fstat(fd, &new) < 0 || fstat(entry->data_fd, &old) < 0)
+        status = errno == ENOENT ? fail_damaged(entry, "its data file is gone")
+                                 : nt_fail_errno(errno, "cannot open %s", path.text);
+    else if (old.st_ino != new.st_ino || old.st_dev != new.st_dev)
+        status = fail_damaged(entry, "its data file was replaced");
+    else
+        status = lock_for_use(entry, fd);
+    if (status == NT_OK && dup3(fd, entry->data_fd, O_CLOEXEC) < 0)
+        status = nt_fail_errno(errno, "cannot open %s", path.text);
+    if (status == NT_OK) {
+        entry->is_data_writable = flags == O_RDWR;
+        entry->data_ctime_ns = ctime_ns;
+    }
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+nt_status nt_entry_allow_changes(nt_entry *entry)
+{
+    return entry->is_data_writable ? NT_OK : reopen_data(entry, O_RDWR);
+}
+
+bool nt_entry_follow_copy(nt_entry *entry)
+{
+    struct stat data;
+    if (entry->is_data_writable ||
+        (fstat(entry->data_fd, &data) == 0 && nt_timespec_ns(data.st_ctim) == entry->data_ctime_ns))
+        return true;
+    /* A file that has changed is in no image layer. Opened for writing, it needs no more of this. */
+    if ((!entry->writable || reopen_data(entry, O_RDWR) != NT_OK) &&
+        reopen_data(entry, O_RDONLY) != NT_OK)
+        entry->damaged = true;
+    return !entry->damaged;
 }
 
 static nt_status open_for_use(nt_entry *entry, uint64_t size)
@@ -273,6 +325,7 @@ static nt_status create(nt_entry *entry, const nt_entry_facts *facts)
     const nt_entry_header *header = &entry->header;
 
     entry->data_fd = nt_store_open(&data, O_RDWR | O_CREAT | O_EXCL);
+    entry->is_data_writable = true;
     if (entry->data_fd >= 0 && nt_filelock_wait(entry->data_fd, NT_ZONE_USE, NT_SHARED) &&
         nt_write_at(entry->data_fd, &header->nonce, sizeof header->nonce,
                     entry->blocks * NT_BLOCK_BYTES))
@@ -428,18 +481,27 @@ nt_status nt_entry_rename(const nt_store *store, nt_key from, nt_key to, const c
     return status;
 }
 
+static bool is_orphan(const nt_store *store, nt_key key, uint64_t nonce)
+{
+    nt_entry entry = {store, key, .map_fd = -1, .data_fd = -1};
+    nt_status status = open_map(&entry);
+    if (status == NT_OK)
+        status = read_header(&entry);
+    bool is_named = status == NT_OK ? entry.header.nonce == nonce
+                                    : status != NT_ERR_NOT_FOUND && status != NT_ERR_FORMAT;
+    close_files(&entry);
+    return !is_named;
+}
+
 void nt_entry_remove_orphan(const nt_store *store, nt_key key, uint64_t nonce)
 {
+    /* Only the answer under the lock counts. The first spares others being opened for writing. */
     nt_path path = nt_store_path(store->entries.text, key, NT_FILE_DATA, nonce);
-    nt_entry entry = {store, key, .map_fd = -1, .data_fd = nt_store_open(&path, O_RDWR)};
-    if (entry.data_fd >= 0 &&
-        nt_filelock_try(entry.data_fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_EXCLUSIVE)) {
-        nt_status status = open_map(&entry);
-        if (status == NT_OK)
-            status = read_header(&entry);
-        if (status == NT_ERR_NOT_FOUND || status == NT_ERR_FORMAT ||
-            (status == NT_OK && entry.header.nonce != nonce))
-            unlink(path.text);
-    }
-    close_files(&entry);
+    int fd = is_orphan(store, key, nonce) ? nt_store_open(&path, O_RDWR) : -1;
+    if (fd < 0)
+        return;
+    if (nt_filelock_try(fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_EXCLUSIVE) &&
+        is_orphan(store, key, nonce))
+        unlink(path.text);
+    close(fd);
 }

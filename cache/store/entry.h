@@ -17,6 +17,8 @@ typedef struct nt_entry {
     nt_key key;
     int map_fd;  /* carries the locks, which end once it is neither open nor mapped */
     int data_fd; /* for reading and mapping blocks that are leased and present */
+    bool is_data_writable;
+    uint64_t data_ctime_ns; /* just before it was opened for reading only */
     bool writable;
     bool damaged;   /* noticed by a check, for good */
     uint64_t epoch; /* marks of this epoch can be believed */
@@ -52,6 +54,14 @@ bool nt_entry_check(nt_entry *entry);
 /* Whether the data file has been unlinked but is whole, so that what is mapped of it stays right.
  */
 bool nt_entry_is_only_deleted(const nt_entry *entry);
+
+/* The data file is opened for reading only, because overlayfs copies a file that is opened for
+ * writing out of its image layer, whole. Call this before the first change. */
+nt_status nt_entry_allow_changes(nt_entry *entry);
+
+/* After such a copy, an older descriptor still maps the image's file, in which new blocks are holes.
+ * Call this between reading marks and mapping their blocks. False if the entry is damaged. */
+bool nt_entry_follow_copy(nt_entry *entry);
 
 /* Around each change to the data file, which is then known to be ours. False, with nothing to end,
  * if the entry is damaged. Other threads may use these two beside the handle's own. */

@@ -105,10 +105,16 @@ static nt_status check_owner(const nt_store *store)
     struct stat status;
     if (stat(store->entries.text, &status) < 0)
         return nt_fail_errno(errno, "cannot use %s", store->entries.text);
-    if ((status.st_uid != geteuid() && status.st_uid != 0) || status.st_mode & (S_IWGRP | S_IWOTH))
+    if (status.st_uid != geteuid() && status.st_uid != 0)
         return nt_fail(NT_ERR_DENIED,
-                       "another user can write to %s (set NT_CACHE_DIR to a directory of your own)",
-                       store->entries.text);
+                       "another user can write to %s: it belongs to user %u (chown it to root or "
+                       "to yourself, or set NT_CACHE_DIR to a directory of your own)",
+                       store->entries.text, status.st_uid);
+    if (status.st_mode & (S_IWGRP | S_IWOTH))
+        return nt_fail(NT_ERR_DENIED,
+                       "another user can write to %s: its mode is %o (chmod -R go-w it, or set "
+                       "NT_CACHE_DIR to a directory of your own)",
+                       store->entries.text, status.st_mode & 07777);
     return NT_OK;
 }
 

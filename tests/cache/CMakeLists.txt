@@ -11,8 +11,9 @@ foreach(name api/duplicate api/view fetch/fetch fetch/many_files mapping/guest m
     nt_add_test(${name} BOTH_BACK_ENDS LIBRARIES nt_cache_fixture)
 endforeach()
 
-nt_add_test(api/scattered LIBRARIES nt_cache_fixture)
-nt_add_test(store/writer LIBRARIES nt_cache_fixture)
+foreach(name api/scattered store/containers store/writer)
+    nt_add_test(${name} LIBRARIES nt_cache_fixture)
+endforeach()
 
 # An ordinary user gets a weaker userfaultfd than root does.
 foreach(name mapping guest)

@@ -1,0 +1,157 @@
+/* Where containers put a cache: in an image layer, on overlayfs, and under other owners. */
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "private/cli.h"
+#include "private/python.h"
+#include "tests/cache/fixture.h"
+
+#define FILE_BYTES (4 * NT_MIB)
+
+static nt_test_text upper_dir(void)
+{
+    return nt_test_format("%s/upper", scratch.text);
+}
+
+/* What the cache holds becomes the image layer. */
+static void start_container(void *unused)
+{
+    (void)unused;
+    mkdir(cache_dir.text, 0700);
+    mkdir(upper_dir().text, 0700);
+    mkdir(NT_TEXT("%s/work", scratch.text), 0700);
+    require(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+    require(mount("overlay", cache_dir.text, "overlay", 0,
+                  NT_TEXT("lowerdir=%s,upperdir=%s,workdir=%s/work", cache_dir.text,
+                          upper_dir().text, scratch.text)) == 0);
+}
+
+static void assert_passes_in_a_container(void (*body)(void *))
+{
+    new_run("");
+    if (run_child(start_container, NULL) != 0)
+        skip();
+    assert_child_passes(start_child(body, NULL));
+}
+
+static void read_and_look_after(void *unused)
+{
+    start_container(unused);
+    require(scan(FILE_BYTES, 1) == 0);
+    remote file = map_remote(FILE_BYTES, 1);
+    ntx_view *view;
+    require(ntx_view_new(file.bytes, FILE_BYTES, NULL, NULL, &view) == NT_OK);
+    require(nt_pattern_matches(view->address, 1, 0, FILE_BYTES));
+    uint64_t freed_bytes;
+    require(ntx_cache_prune(NT_GIB, UINT64_MAX, &freed_bytes) == NT_OK);
+}
+
+static void reading_copies_no_data_out_of_an_image_layer(void **state)
+{
+    (void)state;
+    scan(FILE_BYTES, 1);
+    assert_passes_in_a_container(read_and_look_after);
+    assert_in_range(nt_test_directory_disk_bytes(upper_dir().text), 1, BLOCK);
+}
+
+static void fetch_the_rest(void *unused)
+{
+    (void)unused;
+    scan(FILE_BYTES, 1);
+}
+
+static void read_what_another_adds(void *unused)
+{
+    start_container(unused);
+    remote file = map_remote(FILE_BYTES, 1);
+    require(is_right(file, 0, 10));
+    require(run_child(fetch_the_rest, NULL) == 0);
+    require(is_all_right(file) && counted("fetch.bytes") == 0);
+}
+
+static void a_reader_follows_a_file_that_another_process_copies_up(void **state)
+{
+    (void)state;
+    remote file = map_remote(FILE_BYTES, 1);
+    assert_true(is_right(file, 0, 10));
+    nt_free(file.bytes);
+    assert_passes_in_a_container(read_what_another_adds);
+}
+
+static ntx_view *view_of(uint64_t offset, uint64_t length)
+{
+    remote file = map_remote(FILE_BYTES, 1);
+    ntx_view *view;
+    require(ntx_view_new(file.bytes + offset, length, NULL, NULL, &view) == NT_OK);
+    require(view->host_bytes == 0);
+    nt_free(file.bytes);
+    return view;
+}
+
+static uint64_t data_left_after_a_prune(void)
+{
+    uint64_t freed_bytes;
+    require(ntx_cache_prune(0, UINT64_MAX, &freed_bytes) == NT_OK);
+    return nt_round_down(cache_disk_bytes(), NT_MIB);
+}
+
+static void free_the_view(void *view)
+{
+    ntx_view_free(view);
+}
+
+static void hold_views(void *unused)
+{
+    start_container(unused);
+    ntx_view *front = view_of(0, 2 * NT_MIB);
+    ntx_view *back = view_of(NT_MIB, 3 * NT_MIB);
+    require(data_left_after_a_prune() == 4 * NT_MIB);
+    ntx_view_free(back);
+    require(data_left_after_a_prune() == 2 * NT_MIB);
+
+    back = view_of(2 * NT_MIB, NT_MIB);
+    require(run_child(free_the_view, front) == 0);
+    require(data_left_after_a_prune() == 3 * NT_MIB);
+    require(nt_pattern_matches(front->address, 1, 0, 2 * NT_MIB));
+    ntx_view_free(front);
+    ntx_view_free(back);
+    require(data_left_after_a_prune() == 0);
+}
+
+static void views_keep_their_blocks_on_overlayfs(void **state)
+{
+    (void)state;
+    assert_passes_in_a_container(hold_views);
+}
+
+static void assert_offline_open_fails(const char *words)
+{
+    new_run("NT_OFFLINE=1");
+    assert_null(nt_alloc_remote(url_of(BLOCK, 1).text, 0, NT_TO_END));
+    assert_fails(nt_last_status(), NT_ERR_OFFLINE, words);
+}
+
+static void offline_a_cache_that_cannot_be_trusted_is_not_called_empty(void **state)
+{
+    (void)state;
+    scan(BLOCK, 1);
+    nt_test_text entries = nt_test_format("%s/entries", cache_dir.text);
+    assert_int_equal(chmod(entries.text, 0770), 0);
+    assert_offline_open_fails("its mode is 770 (chmod -R go-w it");
+    assert_int_equal(chmod(entries.text, 0700), 0);
+    if (chown(entries.text, 4321, 4321) == 0)
+        assert_offline_open_fails("it belongs to user 4321");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CACHE_TEST(reading_copies_no_data_out_of_an_image_layer),
+        CACHE_TEST(a_reader_follows_a_file_that_another_process_copies_up),
+        CACHE_TEST(views_keep_their_blocks_on_overlayfs),
+        CACHE_TEST(offline_a_cache_that_cannot_be_trusted_is_not_called_empty),
+    };
+    return RUN_CACHE_TESTS(tests);
+}
