@@ -1,10 +1,12 @@
 #include "bench/cache/jobs.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <nettensors.h>
 
@@ -14,7 +16,8 @@
 #include "tests/support/process.h"
 
 enum {
-    ROW_BYTES = 4096
+    ROW_BYTES = 4096,
+    THREADS = 64
 };
 
 static const char *map(task t)
@@ -43,6 +46,17 @@ void check_passes(task t, outcome *out)
     const char *bytes = map(t);
     for (uint64_t pass = 0; pass < t.count; pass++)
         check(t, bytes, 0, t.size);
+}
+
+void check_files(task t, outcome *out)
+{
+    check(t, map(t), 0, t.size);
+    uint64_t began_ns = nt_now_ns();
+    for (uint64_t i = 1; i < t.count; i++) {
+        t.seed++;
+        check(t, map(t), 0, t.size);
+    }
+    out->sum = nt_now_ns() - began_ns;
 }
 
 void check_and_stop(task t, outcome *out)
@@ -110,4 +124,66 @@ void check_prefetched_rows(task t, outcome *out)
         nt_test_require(nt_prefetch(bytes + next_row(t, &dice), ROW_BYTES) == NT_OK,
                         "go on:", nt_last_error());
     read_rows(t, bytes);
+}
+
+typedef struct reader {
+    pthread_t thread;
+    task t;
+    const char *bytes;
+    uint64_t dice;
+    uint64_t longest_ns;
+} reader;
+
+static void time_rows(void *argument)
+{
+    reader *r = argument;
+    for (uint64_t row = 0; row < r->t.count; row++) {
+        uint64_t began_ns = nt_now_ns();
+        check(r->t, r->bytes, next_row(r->t, &r->dice), ROW_BYTES);
+        r->longest_ns = nt_max(r->longest_ns, nt_now_ns() - began_ns);
+    }
+}
+
+void check_rows_in_threads(task t, outcome *out)
+{
+    reader readers[THREADS];
+    const char *bytes = map(t);
+    for (size_t i = 0; i < THREADS; i++) {
+        readers[i] = (reader){.t = t, .bytes = bytes, .dice = t.seed + i};
+        nt_test_require(nt_thread_start(&readers[i].thread, "reader", time_rows, &readers[i]) ==
+                            NT_OK,
+                        "go on:", nt_last_error());
+    }
+    for (size_t i = 0; i < THREADS; i++) {
+        pthread_join(readers[i].thread, NULL);
+        out->sum = nt_max(out->sum, readers[i].longest_ns);
+    }
+}
+
+void write_model(task t, outcome *out)
+{
+    (void)out;
+    FILE *index = fopen(NT_TEXT("%s/%" PRIu64 ".index.json", scratch.text, t.count), "w");
+    nt_test_require(index, "write", "an index");
+    for (uint64_t i = 0; i < t.count; i++) {
+        fprintf(index, "%s\"t%" PRIu64 "\":\"%" PRIu64 ".safetensors\"",
+                i ? "," : "{\"weight_map\":{", i, i);
+        nt_test_text header = nt_test_format(
+            "{\"t%" PRIu64 "\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]}}", i);
+        uint64_t length = strlen(header.text);
+        FILE *shard = fopen(NT_TEXT("%s/%" PRIu64 ".safetensors", scratch.text, i), "w");
+        nt_test_require(shard && fwrite(&length, sizeof length, 1, shard) == 1 &&
+                            fprintf(shard, "%sW", header.text) > 0 && fclose(shard) == 0,
+                        "write", "a shard");
+    }
+    nt_test_require(fputs("}}", index) >= 0 && fclose(index) == 0, "write", "an index");
+}
+
+void open_model(task t, outcome *out)
+{
+    (void)out;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024});
+    nt_model *model = NULL;
+    nt_test_text url = nt_test_format("%s/%" PRIu64 ".index.json", origin.url, t.count);
+    nt_test_require(nt_model_open(url.text, &model) == NT_OK, "go on:", nt_last_error());
 }

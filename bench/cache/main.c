@@ -3,11 +3,15 @@
  *     bench_cache [uffd|signal] [NAME...]
  *
  * Exits with 1 if a goal is missed. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bench/cache/jobs.h"
+#include "common/spans.h"
+#include "tests/cache/old_entries.h"
 #include "tests/support/process.h"
 
 #define TIB (1024 * NT_GIB)
@@ -167,7 +171,10 @@ static void loop(void)
 
 static void small_cache(void)
 {
-    outcome out = cold(check_passes, one_gib, SHAPED, "NT_CACHE_LIMIT", "102MiB");
+    rig_reset(SHAPED);
+    setenv("NT_CACHE_LIMIT", "102MiB", 1);
+    setenv("NT_HOST_LIMIT", "128MiB", 1); /* so that the scan passes through the disk */
+    outcome out = rig_run(check_passes, one_gib, 1);
     report("scan of ten times the cache limit", share_of_link(NT_GIB, out), "% of network", '>',
            80);
     report("  most disk", mib(out.disk_bytes) / 1.02, "% of limit", '<', 105);
@@ -182,6 +189,85 @@ static void small_cache(void)
     report("scan with no usable cache, NT_HOST_LIMIT=256MiB", share_of_link(NT_GIB, out),
            "% of network", '>', 80);
     report("  anonymous memory", mib(out.anonymous_bytes), "MiB", '<', 256);
+}
+
+static void tiny_cache(void)
+{
+    static const struct {
+        const char *what;
+        job *run;
+        task t;
+    } readers[] = {
+        {"scan of 256 MiB, limit 4 MiB", check_passes, {256 * NT_MIB, 1, 1}},
+        {"64 threads read 50 rows each, limit 4 MiB", check_rows_in_threads, {NT_GIB, 1, 50}}};
+    for (size_t i = 0; i < NT_COUNT_OF(readers); i++) {
+        outcome none = cold(readers[i].run, readers[i].t, SHAPED, "NT_CACHE_LIMIT", "0");
+        outcome tiny = cold(readers[i].run, readers[i].t, SHAPED, "NT_CACHE_LIMIT", "4MiB");
+        report(readers[i].what, tiny.seconds / none.seconds, "x no cache", '<', 1.1);
+        note("  time", tiny.seconds, "s");
+        if (tiny.sum > 0)
+            note("  longest wait", (double)tiny.sum / 1e9, "s");
+    }
+}
+
+static uint64_t unused_seed = 1;
+
+/* These are means: a median would hide a walk now and then. */
+static double small_file_ms(void)
+{
+    task t = {1000, unused_seed, 201};
+    unused_seed += t.count;
+    nt_test_server_set(&origin, UNSHAPED);
+    return (double)rig_run(check_files, t, 1).sum / 1e6 / (double)(t.count - 1);
+}
+
+static double scan_seconds(void)
+{
+    nt_test_server_set(&origin, SHAPED);
+    double seconds = 0;
+    for (int i = 0; i < 3; i++)
+        seconds += rig_run(check_passes, (task){128 * NT_MIB, unused_seed++, 1}, 1).seconds;
+    return seconds / 3;
+}
+
+static void make_entries(task t, outcome *out)
+{
+    (void)out;
+    make_old_entries(t.count, t.size, 3600);
+    sync();
+}
+
+static void many_entries(void)
+{
+    rig_watches_disk = false;
+    rig_reset(UNSHAPED);
+    note("opening and reading a small file, empty cache", small_file_ms(), "ms");
+    rig_run(make_entries, (task){NT_BLOCK_BYTES, 0, 20000}, 1);
+    note("20,000 entries: the first fetch, which makes the index",
+         rig_run(check_passes, (task){1000, unused_seed++, 1}, 1).seconds, "s");
+    double file_ms = small_file_ms();
+    double scan_s = scan_seconds();
+    note("  a small file, with room to spare", file_ms, "ms");
+    note("  a cold scan of 128 MiB, with room to spare", scan_s, "s");
+    setenv("NT_CACHE_LIMIT", NT_TEXT("%" PRIu64, rig_disk_bytes()), 1);
+    report("  a small file, at the limit", small_file_ms() / file_ms, "x with room", '<', 2);
+    report("  the scan, at the limit", scan_seconds() / scan_s, "x with room", '<', 2);
+    rig_watches_disk = true;
+}
+
+static void many_shards(void)
+{
+    rig_watches_disk = false;
+    nt_test_text link = nt_test_format(UNSHAPED "&root=%s", scratch.text);
+    task few = {.count = 400};
+    task many = {.count = 4000};
+    rig_run(write_model, few, 1);
+    rig_run(write_model, many, 1);
+    double few_s = cold(open_model, few, link.text, NULL, NULL).seconds;
+    report("opening 4,000 shards, with 1,024 descriptors",
+           cold(open_model, many, link.text, NULL, NULL).seconds / few_s, "x 400 shards", '<', 12);
+    note("  400 shards", few_s, "s");
+    rig_watches_disk = true;
 }
 
 static void sharing(void)
@@ -205,9 +291,10 @@ static void early_stop(void)
 static const struct {
     const char *name;
     void (*run)(void);
-} benchmarks[] = {{"cold", cold_scan},    {"warm", warm_scan},  {"rows", sparse_rows},
-                  {"huge", huge_file},    {"long", long_scan},  {"loop", loop},
-                  {"small", small_cache}, {"sharing", sharing}, {"stop", early_stop}};
+} benchmarks[] = {{"cold", cold_scan},    {"warm", warm_scan},     {"rows", sparse_rows},
+                  {"huge", huge_file},    {"long", long_scan},     {"loop", loop},
+                  {"small", small_cache}, {"sharing", sharing},    {"stop", early_stop},
+                  {"tiny", tiny_cache},   {"shards", many_shards}, {"entries", many_entries}};
 
 static const char *const back_ends[] = {"uffd", "signal"};
 

@@ -20,6 +20,7 @@ enum {
 
 nt_test_server origin;
 nt_test_text scratch;
+bool rig_watches_disk = true;
 
 static nt_test_text cache_dir;
 static pid_t ballast; /* 0 if there is none */
@@ -52,6 +53,11 @@ void rig_reset(const char *settings)
     unsetenv("NT_HOST_LIMIT");
     unsetenv("NT_PROFILE_DIR");
     nt_test_server_set(&origin, NT_TEXT("fault=none&%s", settings));
+}
+
+uint64_t rig_disk_bytes(void)
+{
+    return nt_test_directory_disk_bytes(cache_dir.text);
 }
 
 void rig_ready_memory(uint64_t bytes)
@@ -101,7 +107,8 @@ outcome rig_run(job *run, task t, unsigned processes)
     int status = 0;
     for (; waitpid(first, &status, WNOHANG) == 0; nt_sleep_ms(SAMPLE_MS)) {
         max_anonymous = nt_max(max_anonymous, status_bytes(first, "RssAnon:"));
-        max_disk = nt_max(max_disk, nt_test_directory_disk_bytes(cache_dir.text));
+        if (rig_watches_disk)
+            max_disk = nt_max(max_disk, rig_disk_bytes());
     }
     if (ballast)
         nt_ballast_stop(ballast);

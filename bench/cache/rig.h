@@ -10,6 +10,7 @@
 
 extern nt_test_server origin;
 extern nt_test_text scratch;
+extern bool rig_watches_disk; /* for an outcome's `disk_bytes`; with many files that takes a core */
 
 typedef struct task {
     uint64_t size;
@@ -36,6 +37,8 @@ void rig_stop(void);
 
 /* Empties the cache, puts the options back to their defaults, and gives the origin `settings`. */
 void rig_reset(const char *settings);
+
+uint64_t rig_disk_bytes(void);
 
 /* For the next run: see bench/support/ballast.h. */
 void rig_ready_memory(uint64_t bytes);

@@ -11,6 +11,7 @@
 #include "cache/prefetch/profile_file.h"
 #include "cache/store/blocks.h"
 #include "cache/store/filelock.h"
+#include "cache/store/index.h"
 #include "cache/store/pins.h"
 #include "cache/store/space.h"
 #include "common/options.h"
@@ -68,7 +69,7 @@ nt_status ntx_cache_measure(ntx_cache_usage *usage)
     if (status == NT_OK)
         status = nt_ledger_open(&store, false, &ledger);
     if (status == NT_OK)
-        status = nt_space_measure(&store, ledger, 0, &space);
+        status = nt_space_measure(&store, ledger, &space);
     nt_ledger_close(ledger);
     *usage = (ntx_cache_usage){"", space.disk_bytes, space.reserved_bytes, space.limit_bytes,
                                space.free_bytes};
@@ -211,7 +212,7 @@ static nt_status evict_all(const nt_store *store, const nt_entry *entry)
             if ((scan.victims[i].stamp & NT_STAMP_TIME) <= began_us) /* not fetched again since */
                 need.bytes += nt_span_bytes(scan.victims[i].span);
         }
-        need = (nt_need){need.bytes, need.bytes, began_us + 1, false};
+        need = (nt_need){need.bytes, need.bytes, began_us + 1, false, NULL};
         if (need.bytes > 0 && round == REMOVE_ROUNDS)
             status = nt_fail(NT_ERR_BUSY, "%s of %s is held by a running process",
                              NT_SIZE(need.bytes), entry->header.name);
@@ -275,14 +276,15 @@ static nt_status prune(const nt_store *store, nt_ledger *ledger, uint64_t keep_b
     nt_space space;
     uint64_t freed = 0;
     uint64_t now_us = nt_wall_us();
-    nt_need need = {.bytes = INT64_MAX, .stale_only = true};
+    nt_need need = {.bytes = INT64_MAX, .urgent_bytes = INT64_MAX, .stale_only = true};
     need.horizon_us = unused_ms < now_us / 1000 ? now_us - unused_ms * 1000 : 1;
-    nt_status status = nt_space_measure(store, ledger, 0, &before);
+    nt_status status = nt_space_measure(store, ledger, &before);
+    nt_index_discard(store->entries.text); /* the next fetch makes it anew, if it is still needed */
     if (status == NT_OK)
         status = nt_space_free(store, ledger, &need, &freed);
     nt_space_tidy(store, false);
     if (status == NT_OK)
-        status = nt_space_measure(store, ledger, 0, &space);
+        status = nt_space_measure(store, ledger, &space);
     if (status != NT_OK)
         return status;
 
@@ -297,7 +299,7 @@ static nt_status prune(const nt_store *store, nt_ledger *ledger, uint64_t keep_b
             status = nt_space_free(store, ledger, &need, &freed);
         nt_space_tidy(store, keep_bytes == 0);
         if (status == NT_OK)
-            status = nt_space_measure(store, ledger, 0, &space);
+            status = nt_space_measure(store, ledger, &space);
     } while (status == NT_OK && need.bytes > 0 && space.disk_bytes < last_bytes);
     *freed_bytes = nt_less(before.disk_bytes, space.disk_bytes);
     return status;

@@ -83,8 +83,8 @@ static bool reserve_disk(const nt_store *store, nt_ledger *ledger, uint64_t byte
     nt_space space;
     nt_claim_on_space claim = {.own_bytes = bytes};
     return nt_ledger_reserve(ledger, bytes) == NT_OK &&
-           nt_space_measure(store, ledger, bytes, &space) == NT_OK && bytes < space.limit_bytes &&
-           nt_space_make_room(store, ledger, &claim, &space) == NT_OK &&
+           nt_space_estimate(store, ledger, &claim, &space) == NT_OK && bytes < space.limit_bytes &&
+           nt_space_make_room(store, ledger, &claim, &space, NULL) == NT_OK &&
            nt_space_excess(&space) == 0;
 }
 

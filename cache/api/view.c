@@ -137,7 +137,8 @@ static nt_status map_run(making *m, nt_span *run)
              (off_t)(run->first * NT_BLOCK_BYTES)) == MAP_FAILED)
         return fail_pages(m);
     nt_blocks_stamp(m->entry, *run, false);
-    return nt_spans_add(&m->placed, *run) && nt_spans_add(&m->leased, *run) ? NT_OK : nt_fail_heap();
+    return nt_spans_add(&m->placed, *run) && nt_spans_add(&m->leased, *run) ? NT_OK
+                                                                            : nt_fail_heap();
 }
 
 /* A lease that has checksums to compare covers only a few blocks, so a run may take many. */

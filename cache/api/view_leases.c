@@ -81,12 +81,12 @@ nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_v
         return nt_fail_heap();
     nt_list_init(&lease->link);
     nt_lock_take(&lock);
-    lease->holder = find_holder(entry);
-    bool is_kept = lease->holder && nt_spans_add_all(&lease->blocks, blocks, NT_ALL_BLOCKS);
-    if (lease->holder)
-        nt_list_append(&lease->holder->leases, &lease->link);
+    holder *h = lease->holder = find_holder(entry);
+    bool is_kept = h && nt_spans_add_all(&lease->blocks, blocks, NT_ALL_BLOCKS);
+    if (h)
+        nt_list_append(&h->leases, &lease->link);
     NT_EACH_RUN (run, blocks, NT_ALL_BLOCKS)
-        is_kept = is_kept && nt_filelock_try(lease->holder->fd, NT_ZONE_LEASE, run, NT_SHARED);
+        is_kept = is_kept && nt_filelock_try(h->fd, NT_ZONE_LEASE, run, NT_SHARED);
     int code = errno;
     nt_lock_drop(&lock);
     if (!is_kept) {

@@ -14,6 +14,7 @@ enum {
     LOOK_AGAIN_MS = 50,
     QUIET_CLAIM_MS = 2000, /* a claim is ignored after this long if nothing is being written, */
     BUSY_CLAIM_MS = 10000, /* and after this long in any case */
+    OVERDUE_MS = 300,
     DESPERATE_MS = 600,
     STARVED_MS = 2000
 };
@@ -59,16 +60,17 @@ nt_status nt_block_wait_poll(nt_block_wait *block_wait, nt_remote_file *file, nt
     uint64_t now_ms = nt_now_ms();
     bool first_turn = block_wait->hopeful_ms == 0 || block_wait->block != block;
     if (first_turn)
-        *block_wait = (nt_block_wait){block, now_ms, 0};
+        *block_wait = (nt_block_wait){block, now_ms, now_ms, 0};
     file->queue.stalled = true;
     nt_fetch_queue_schedule(&file->queue, true);
     if (nt_spans_has(&file->queue.failed, block))
         return nt_error_raise(&file->queue.failure);
     if (nt_requests_await(file, block)) { /* which has a deadline of its own */
-        *block_wait = (nt_block_wait){block, now_ms, 0};
+        *block_wait = (nt_block_wait){block, block_wait->began_ms, now_ms, 0};
         return NT_OK;
     }
 
+    file->queue.overdue |= now_ms - block_wait->began_ms > OVERDUE_MS;
     bool queued = is_queued(file, block);
     if (!queued && !nt_spans_has(&file->queue.deferred, block))
         nt_fetcher_want(file, also, NT_AHEAD);
@@ -82,7 +84,7 @@ nt_status nt_block_wait_poll(nt_block_wait *block_wait, nt_remote_file *file, nt
         if (now_ms - block_wait->starved_ms > STARVED_MS)
             return nt_error_raise(&file->queue.failure);
     } else if (queued && (nt_requests_count() > 0 || nt_option(NT_OPT_BANDWIDTH)->number > 0)) {
-        *block_wait = (nt_block_wait){block, now_ms, 0};
+        *block_wait = (nt_block_wait){block, block_wait->began_ms, now_ms, 0};
     }
 
     uint64_t waited_ms = now_ms - block_wait->hopeful_ms;

@@ -7,6 +7,7 @@
 /* All zero before the first turn. */
 typedef struct nt_block_wait {
     uint64_t block;
+    uint64_t began_ms;
     uint64_t hopeful_ms; /* when the block was last on its way, or in line behind others */
     uint64_t starved_ms; /* since when there has been no place for it; 0 if there is */
 } nt_block_wait;

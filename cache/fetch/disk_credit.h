@@ -24,8 +24,14 @@ typedef enum nt_disk_credit_answer {
     NT_DISK_CREDIT_NONE
 } nt_disk_credit_answer;
 
-/* Takes room for `*span`, which it may shorten. `horizon_us`: see eviction_policy.h. */
-nt_disk_credit_answer nt_disk_credit_take(nt_span *span, bool urgent, uint64_t horizon_us);
+typedef struct nt_disk_credit_need {
+    bool urgent;
+    bool stale_only;     /* nothing else is to be evicted for it */
+    uint64_t horizon_us; /* see eviction_policy.h */
+} nt_disk_credit_need;
+
+/* Takes room for `*span`, which it may shorten. */
+nt_disk_credit_answer nt_disk_credit_take(nt_span *span, nt_disk_credit_need need);
 
 /* What nt_disk_credit_take took for a span: its blocks, and the map pages that they may need. */
 uint64_t nt_disk_credit_cost(nt_span span);
@@ -43,8 +49,16 @@ void nt_disk_credit_request_ended(void);
 /* Forgets that there was no room: the next take asks again. */
 void nt_disk_credit_reconsider(void);
 
-/* The limit, as far as it is known; 0 while the disk gives no room. */
+/* The limit, as far as it is known. The capacity is that, or 0 while the disk gives no room. */
+uint64_t nt_disk_credit_limit_bytes(void);
 uint64_t nt_disk_credit_capacity_bytes(void);
+
+/* Whether more room takes eviction; and whether that is slower than fetching. */
+bool nt_disk_credit_is_tight(void);
+bool nt_disk_credit_is_behind(void);
+
+/* Whether the last refusal is one that will last, and so worth a warning. */
+bool nt_disk_credit_is_stuck(void);
 
 /* Why the disk last gave no room, as a part of a sentence. */
 const char *nt_disk_credit_last_refusal(void);

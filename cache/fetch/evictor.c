@@ -58,30 +58,38 @@ void nt_evictor_release(uint64_t bytes)
     nt_lock_drop(&evictor.lock);
 }
 
-static uint64_t fitting_bytes(const nt_order *order)
-{
-    return nt_less(order->wanted_bytes, nt_space_excess(&order->space));
-}
-
 static nt_status carry_out(nt_order *order)
 {
     uint64_t own_bytes = 0;
+    uint64_t wanted_bytes = order->wanted_bytes;
     order->granted_bytes = 0;
     nt_status status = renew_ledger(order->store);
     if (status == NT_OK)
-        status = reserve(order->wanted_bytes, &own_bytes);
+        status = reserve(wanted_bytes, &own_bytes);
     if (status != NT_OK)
         return status;
 
-    status = nt_space_measure(order->store, evictor.ledger, own_bytes, &order->space);
-    if (status == NT_OK && fitting_bytes(order) < order->needed_bytes) {
-        nt_claim_on_space claim = {own_bytes, order->wanted_bytes - order->needed_bytes,
-                                   order->urgent, order->horizon_us};
-        status = nt_space_make_room(order->store, evictor.ledger, &claim, &order->space);
+    nt_space *space = &order->space;
+    nt_claim_on_space claim = {.own_bytes = own_bytes,
+                               .taken_bytes = own_bytes - wanted_bytes,
+                               .spare_bytes =
+                                   nt_min(order->spare_bytes, wanted_bytes - order->needed_bytes),
+                               .urgent = order->urgent && !order->stale_only,
+                               .stale_only = order->stale_only,
+                               .horizon_us = order->horizon_us};
+    status = nt_space_estimate(order->store, evictor.ledger, &claim, space);
+    if (status == NT_OK && nt_less(wanted_bytes, nt_space_excess(space)) < order->needed_bytes) {
+        uint64_t unwanted_bytes = wanted_bytes - order->needed_bytes - claim.spare_bytes;
+        nt_evictor_release(unwanted_bytes);
+        wanted_bytes -= unwanted_bytes;
+        claim.own_bytes -= unwanted_bytes;
+        space->reserved_bytes -= unwanted_bytes;
+        status = nt_space_make_room(order->store, evictor.ledger, &claim, space, &order->obstacle);
     }
     if (status == NT_OK)
-        order->granted_bytes = fitting_bytes(order);
-    nt_evictor_release(order->wanted_bytes - order->granted_bytes);
+        order->granted_bytes = nt_less(wanted_bytes, nt_space_excess(space));
+    nt_evictor_release(wanted_bytes - order->granted_bytes);
+    order->wanted_bytes = wanted_bytes;
     return status;
 }
 

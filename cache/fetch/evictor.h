@@ -10,13 +10,16 @@
 typedef struct nt_order {
     nt_message reply; /* posted when the order is done */
     const nt_store *store;
-    uint64_t wanted_bytes; /* to add to the reservation */
+    uint64_t wanted_bytes; /* to add to the reservation; lowered if it takes eviction */
     uint64_t needed_bytes; /* evict only if fewer than this fit */
+    uint64_t spare_bytes;  /* and then no more than this beyond them */
     bool urgent;           /* a reader waits for the needed bytes */
+    bool stale_only;
     uint64_t horizon_us;
 
     uint64_t granted_bytes;
     nt_space space;
+    nt_obstacle obstacle;
     nt_error error;
 } nt_order;
 

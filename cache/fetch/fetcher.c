@@ -327,7 +327,7 @@ void nt_fetcher_pump(void)
     NT_EACH_ACTIVE_FILE (file) {
         if (file->queue.stalled && file->queue.deferred.count > 0)
             nt_inbox_alarm(nt_now_ms() + POLL_OTHERS_MS);
-        file->queue.stalled = false;
+        file->queue.stalled = file->queue.overdue = false;
         if (!ignores_range(file))
             nt_requests_preempt(file);
         if (!nt_list_is_empty(&file->viewers) && nt_fetch_queue_retire(&file->queue) && more_files)

@@ -14,10 +14,33 @@ static bool can_write(const nt_remote_file *file)
     return file->entry && file->entry->writable;
 }
 
+/* Such a cache would be slower than none, if blocks had to pass through it. So it keeps what fits,
+ * and gives up only what is stale. The rest go to memory. */
+static bool is_smaller_than_memory(void)
+{
+    return nt_disk_credit_limit_bytes() < nt_memory_blocks_capacity_bytes();
+}
+
 uint64_t nt_placement_capacity_blocks(const nt_remote_file *file)
 {
     uint64_t disk_bytes = can_write(file) || file->is_dormant ? nt_disk_credit_capacity_bytes() : 0;
-    return (disk_bytes > 0 ? disk_bytes : nt_memory_blocks_capacity_bytes()) / NT_BLOCK_BYTES;
+    return nt_max(disk_bytes, nt_memory_blocks_capacity_bytes()) / NT_BLOCK_BYTES;
+}
+
+static nt_disk_credit_answer take_credit(nt_remote_file *file, nt_span *span, bool urgent,
+                                         uint64_t stale_before_us)
+{
+    bool is_fill = stale_before_us != 0;
+    nt_disk_credit_need need = {.urgent = urgent,
+                                .stale_only = !is_fill && is_smaller_than_memory()};
+    /* Blocks that go to memory leave no stamps, so the file's last use stands in for theirs. */
+    if (need.stale_only)
+        stale_before_us = file->entry->used_before_ns / 1000;
+    need.horizon_us = nt_max(nt_blocks_last_read_us(file->entry, span->first), stale_before_us);
+    nt_disk_credit_answer answer = nt_disk_credit_take(span, need);
+    bool is_late =
+        nt_disk_credit_is_behind() || (urgent && file->queue.overdue && nt_disk_credit_is_tight());
+    return answer == NT_DISK_CREDIT_SOON && is_late && !is_fill ? NT_DISK_CREDIT_NONE : answer;
 }
 
 /* NT_PLACE_MEMORY here means "not in the store", with this thread's error saying why. */
@@ -37,8 +60,7 @@ static nt_placement find_in_store(nt_remote_file *file, nt_span *span, bool urge
     }
     *span = ours;
 
-    uint64_t horizon_us = nt_max(nt_blocks_last_read_us(file->entry, span->first), stale_before_us);
-    nt_disk_credit_answer answer = nt_disk_credit_take(span, urgent, horizon_us);
+    nt_disk_credit_answer answer = take_credit(file, span, urgent, stale_before_us);
     if (answer == NT_DISK_CREDIT_SOON)
         return NT_PLACE_NOT_YET;
     if (answer == NT_DISK_CREDIT_TAKEN) {
@@ -110,10 +132,12 @@ nt_placement nt_placement_find(nt_remote_file *file, nt_span *span, bool urgent,
     /* A store that is full of blocks not yet read has read far enough ahead, unless we are late. */
     nt_error no_disk;
     nt_error_save(&no_disk, nt_failure());
-    bool worth_memory = urgent || file->queue.stalled || !can_write(file);
+    bool worth_memory = urgent || file->queue.stalled || !can_write(file) ||
+                        is_smaller_than_memory() || nt_disk_credit_is_behind();
     nt_status status = worth_memory ? nt_memory_blocks_take(file, span, urgent) : NT_ERR_NO_SPACE;
-    if (status == NT_OK && nt_store_is_wanted())
-        nt_warn_once("%s; %s (%s) bypasses the disk cache, and is not kept for the next run",
+    if (status == NT_OK && nt_store_is_wanted() && (!can_write(file) || nt_disk_credit_is_stuck()))
+        nt_warn_once("%s; the run goes on, but %s (%s) bypasses the disk cache, and is not kept "
+                     "for the next",
                      no_disk.message, nt_remote_file_name(file), NT_SIZE(file->size));
     if (status == NT_OK)
         return NT_PLACE_MEMORY;

@@ -27,6 +27,7 @@ typedef struct nt_fetch_queue {
     nt_list requests;
     bool has_fetched;
     bool stalled;    /* somebody waits, this turn */
+    bool overdue;    /* and has for too long to go on waiting for eviction */
     bool starved;    /* and there was no room for it, last turn */
     bool swept;      /* the origin ignores Range, and the whole file has been asked for */
     nt_spans failed; /* since those who wait last looked */

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/store/format.h"
+#include "cache/store/index.h"
 #include "common/os.h"
 #include "common/units.h"
 
@@ -61,6 +61,7 @@ nt_status nt_atomic_file_write(const char *directory, nt_key key, nt_store_file 
                                     .checksum = nt_checksum(body, length, 0)};
     memcpy(header.magic, NT_ATOMIC_FILE_MAGIC, NT_MAGIC_BYTES);
 
+    nt_index_add(directory, NULL, nt_round_up(sizeof header + length, NT_STORE_PAGE_BYTES));
     int fd = nt_store_open(&temporary, O_WRONLY | O_CREAT | O_EXCL);
     if (fd < 0)
         return nt_fail_errno(errno, "cannot write %s", path.text);

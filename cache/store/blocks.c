@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cache/store/filelock.h"
+#include "cache/store/index.h"
 #include "common/os.h"
 #include "common/stats/stats.h"
 
@@ -240,6 +241,35 @@ uint64_t nt_blocks_last_read_us(const nt_entry *entry, uint64_t block)
     return stamp & NT_STAMP_EXPECTED ? 0 : stamp & NT_STAMP_TIME;
 }
 
+uint64_t nt_blocks_disk_bytes(uint64_t file_size, nt_span span)
+{
+    return nt_round_up(nt_span_bytes_in(span, file_size), NT_STORE_PAGE_BYTES);
+}
+
+/* What the blocks of `span` that are marked, or are not, take on disk. 0 if that is not known. */
+static uint64_t disk_bytes_where(const nt_entry *entry, nt_span span, bool marked)
+{
+    nt_spans present = {0};
+    bool is_known = nt_blocks_find(entry, span, &present) == NT_OK;
+    uint64_t bytes = 0;
+    NT_EACH_RUN (run, &present, span)
+        bytes += nt_blocks_disk_bytes(entry->header.size, run);
+    nt_spans_clear(&present);
+    return !is_known ? 0 : marked ? bytes : nt_blocks_disk_bytes(entry->header.size, span) - bytes;
+}
+
+/* Tells the index what the claimed blocks, and their map pages, are about to take. */
+static void add_to_index(const nt_entry *entry, nt_span span)
+{
+    uint64_t bytes =
+        nt_blocks_disk_bytes(entry->header.size, span) - disk_bytes_where(entry, span, true);
+    EACH_PAGE_PART (part, span) {
+        off_t page = (off_t)page_offset(part.first);
+        bytes += lseek(entry->map_fd, page, SEEK_DATA) == page ? 0 : NT_STORE_PAGE_BYTES;
+    }
+    nt_index_add(entry->store->entries.text, &entry->key, bytes);
+}
+
 nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
 {
     if (nt_entry_allow_changes(entry) != NT_OK)
@@ -254,6 +284,9 @@ nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
     if (!nt_filelock_try(entry->map_fd, NT_ZONE_CLAIM, span, NT_SHARED))
         status = errno == EAGAIN ? NT_ERR_BUSY : fail_io(entry, "take a lock in");
 
+    if (status == NT_OK)
+        add_to_index(entry, span);
+
     /* If we die, the stamp leads the evictor to what we wrote (invariant 7). */
     if (status == NT_OK &&
         !write_stamps(entry, span, nt_wall_us() | NT_STAMP_ON_DISK | NT_STAMP_EXPECTED))
@@ -265,6 +298,10 @@ nt_status nt_blocks_claim(nt_entry *entry, nt_span span, bool take_over)
 
 void nt_blocks_unclaim(const nt_entry *entry, nt_span span)
 {
+    /* A writer that stopped part way may have allocated the rest of its extent. */
+    uint64_t bytes = disk_bytes_where(entry, span, false);
+    bool has_begun = bytes < nt_blocks_disk_bytes(entry->header.size, span);
+    nt_index_take_back(entry->store->entries.text, nt_less(bytes, has_begun ? NT_EXTENT_BYTES : 0));
     nt_filelock_drop(entry->map_fd, NT_ZONE_CLAIM, span);
 }
 
@@ -326,9 +363,12 @@ static bool evict_part(nt_entry *entry, nt_span part)
     static const nt_mark absent[NT_PAGE_BLOCKS];
     if (nt_entry_allow_changes(entry) != NT_OK || !nt_entry_begin_change(entry))
         return false;
+    uint64_t bytes = disk_bytes_where(entry, part, true);
+    uint64_t begun = nt_index_begin_removal(entry->store->entries.text);
     bool punched = write_marks(entry, part, absent) &&
                    punch(entry->data_fd, part.first * NT_BLOCK_BYTES, nt_span_bytes(part));
     nt_entry_end_change(entry);
+    nt_index_end_removal(entry->store->entries.text, begun, punched ? bytes : 0);
 
     uint64_t stamps[NT_PAGE_BLOCKS];
     size_t length = nt_span_count(part) * sizeof *stamps;
@@ -404,8 +444,10 @@ static nt_status forget_page(const nt_map_page *page, nt_span span, void *contex
     nt_entry *entry = context;
     if (is_history(page) && lock_out(entry, span)) {
         nt_map_page now;
-        if (read_map(entry, &now, sizeof now, page_offset(span.first)) && is_history(&now))
-            punch(entry->map_fd, page_offset(span.first), sizeof now);
+        uint64_t begun = nt_index_begin_removal(entry->store->entries.text);
+        if (read_map(entry, &now, sizeof now, page_offset(span.first)) && is_history(&now) &&
+            punch(entry->map_fd, page_offset(span.first), sizeof now))
+            nt_index_end_removal(entry->store->entries.text, begun, sizeof now);
         let_in(entry, span);
     }
     return NT_OK;

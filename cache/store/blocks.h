@@ -56,6 +56,9 @@ uint64_t nt_blocks_last_read_us(const nt_entry *entry, uint64_t block);
  * it was bad, and is now absent. */
 ssize_t nt_blocks_read(const nt_entry *entry, uint64_t block, void *into);
 
+/* What these blocks take on disk, once they are written. */
+uint64_t nt_blocks_disk_bytes(uint64_t file_size, nt_span span);
+
 /* Evicts those blocks of `span` that nobody leases or claims, and returns how many they were. */
 uint64_t nt_blocks_evict(nt_entry *entry, nt_span span);
 

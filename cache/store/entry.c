@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "cache/store/filelock.h"
+#include "cache/store/index.h"
 #include "common/log.h"
 #include "common/os.h"
 
@@ -18,20 +19,6 @@ enum {
 static nt_path path_of(const nt_entry *entry, nt_store_file kind)
 {
     return nt_store_path(entry->store->entries.text, entry->key, kind, entry->header.nonce);
-}
-
-/* Without a boot id, every process takes itself for a new boot: slow, but safe. */
-static uint64_t this_boot(void)
-{
-    static _Atomic uint64_t known;
-    uint64_t boot = known;
-    if (boot == 0) {
-        char id[64];
-        bool found = nt_read_small_file("/proc/sys/kernel/random/boot_id", id, sizeof id);
-        boot = (found ? nt_checksum(id, strlen(id), 0) : nt_random()) | 1;
-        known = boot;
-    }
-    return boot;
 }
 
 static uint64_t header_checksum(const nt_entry_header *header)
@@ -100,7 +87,7 @@ static bool is_being_changed(const nt_entry *entry)
 /* From now on every block is checked before its first use. */
 static uint64_t start_epoch(const nt_entry *entry, uint64_t changed_ns)
 {
-    nt_trust trust = {nt_random() | 1, this_boot(), changed_ns};
+    nt_trust trust = {nt_random() | 1, nt_store_boot(), changed_ns};
     if (entry->writable &&
         !nt_write_at(entry->map_fd, &trust, sizeof trust, offsetof(nt_entry_header, trust)))
         return 0;
@@ -117,7 +104,7 @@ static uint64_t audit(const nt_entry *entry)
     nt_trust trust;
     uint64_t changed_ns;
     while (look(entry, &trust, &changed_ns)) {
-        if (trust.boot != this_boot() || trust.epoch == 0 ||
+        if (trust.boot != nt_store_boot() || trust.epoch == 0 ||
             (trust.seal != changed_ns && changed_ns == unexplained_ns && trust.seal == broken_seal))
             return start_epoch(entry, changed_ns);
         if (trust.seal == changed_ns || is_being_changed(entry))
@@ -214,6 +201,8 @@ static nt_status open_data(nt_entry *entry)
     nt_status status = read_header(entry);
     if (status != NT_OK)
         return status;
+    struct stat map;
+    entry->used_before_ns = fstat(entry->map_fd, &map) == 0 ? nt_timespec_ns(map.st_mtim) : 0;
     nt_path path = path_of(entry, NT_FILE_DATA);
     entry->data_ctime_ns = ctime_ns_of(&path);
     entry->data_fd = nt_store_open(&path, O_RDONLY);
@@ -269,7 +258,8 @@ bool nt_entry_follow_copy(nt_entry *entry)
     if (entry->is_data_writable ||
         (fstat(entry->data_fd, &data) == 0 && nt_timespec_ns(data.st_ctim) == entry->data_ctime_ns))
         return true;
-    /* A file that has changed is in no image layer. Opened for writing, it needs no more of this. */
+    /* A file that has changed is in no image layer. Opened for writing, it needs no more of this.
+     */
     if ((!entry->writable || reopen_data(entry, O_RDWR) != NT_OK) &&
         reopen_data(entry, O_RDONLY) != NT_OK)
         entry->damaged = true;
@@ -292,7 +282,7 @@ static void fill_header(nt_entry *entry, const nt_entry_facts *facts)
 {
     nt_entry_header *header = &entry->header;
     memcpy(header->magic, NT_ENTRY_MAGIC, NT_MAGIC_BYTES);
-    header->trust = (nt_trust){.epoch = nt_random() | 1, .boot = this_boot()};
+    header->trust = (nt_trust){.epoch = nt_random() | 1, .boot = nt_store_boot()};
     header->format = NT_STORE_FORMAT;
     header->block_bytes = NT_BLOCK_BYTES;
     header->size = facts->size;
@@ -324,6 +314,7 @@ static nt_status create(nt_entry *entry, const nt_entry_facts *facts)
     nt_path map = path_of(entry, NT_FILE_MAP);
     const nt_entry_header *header = &entry->header;
 
+    nt_index_add(entry->store->entries.text, NULL, 2 * sizeof *header); /* with the nonce's page */
     entry->data_fd = nt_store_open(&data, O_RDWR | O_CREAT | O_EXCL);
     entry->is_data_writable = true;
     if (entry->data_fd >= 0 && nt_filelock_wait(entry->data_fd, NT_ZONE_USE, NT_SHARED) &&
@@ -351,10 +342,18 @@ static void unlink_files(const nt_entry *entry)
     struct stat named;
     if (fstat(entry->map_fd, &opened) < 0 || lstat(map.text, &named) < 0)
         return;
-    if (opened.st_ino == named.st_ino && unlink(map.text) < 0)
+    const char *directory = entry->store->entries.text;
+    uint64_t begun = nt_index_begin_removal(directory);
+    bool is_named = opened.st_ino == named.st_ino;
+    if (is_named && unlink(map.text) < 0)
         return;
-    if (entry->header.nonce)
-        unlink(path_of(entry, NT_FILE_DATA).text);
+    uint64_t bytes = is_named ? nt_disk_bytes(&opened) : 0;
+    nt_path data = path_of(entry, NT_FILE_DATA);
+    if (entry->header.nonce) {
+        uint64_t data_bytes = lstat(data.text, &named) == 0 ? nt_disk_bytes(&named) : 0;
+        bytes += unlink(data.text) == 0 ? data_bytes : 0;
+    }
+    nt_index_end_removal(directory, begun, bytes);
 }
 
 static nt_entry *new_entry(const nt_store *store, nt_key key, bool writable)
@@ -405,11 +404,26 @@ nt_status nt_entry_inspect(const nt_store *store, nt_key key, nt_entry **out)
         entry->writable = false;
         status = open_map(entry);
     }
+    entry->is_inspected = true;
     return hand_over(entry, status == NT_OK ? open_data(entry) : status, out);
+}
+
+/* The index dates an entry by its map's mtime, which only a use should move. */
+static void restore_date(const nt_entry *entry)
+{
+    struct stat map;
+    uint64_t ns = entry->used_before_ns;
+    if (ns != 0 && fstat(entry->map_fd, &map) == 0 && nt_timespec_ns(map.st_mtim) != ns &&
+        !nt_entry_is_in_use(entry))
+        futimens(entry->map_fd,
+                 (struct timespec[]){{.tv_nsec = UTIME_OMIT},
+                                     {(time_t)(ns / 1000000000), (long)(ns % 1000000000)}});
 }
 
 void nt_entry_close(nt_entry *entry)
 {
+    if (entry && entry->is_inspected)
+        restore_date(entry);
     if (entry)
         close_files(entry);
     free(entry);
@@ -502,6 +516,6 @@ void nt_entry_remove_orphan(const nt_store *store, nt_key key, uint64_t nonce)
         return;
     if (nt_filelock_try(fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_EXCLUSIVE) &&
         is_orphan(store, key, nonce))
-        unlink(path.text);
+        nt_index_unlink(store->entries.text, &path);
     close(fd);
 }

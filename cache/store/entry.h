@@ -12,6 +12,9 @@
 #include "cache/store/store.h"
 #include "common/lock.h"
 
+/* The least that an entry with a block takes beside it: two pages of the map, and the nonce's. */
+#define NT_ENTRY_METADATA_BYTES ((uint64_t)3 * NT_STORE_PAGE_BYTES)
+
 typedef struct nt_entry {
     const nt_store *store;
     nt_key key;
@@ -23,6 +26,8 @@ typedef struct nt_entry {
     bool damaged;   /* noticed by a check, for good */
     uint64_t epoch; /* marks of this epoch can be believed */
     uint64_t blocks;
+    uint64_t used_before_ns; /* the map's mtime when it was opened; 0 if this handle made it */
+    bool is_inspected;
     nt_entry_header header; /* as it was when opened */
 
     /* Threads between nt_entry_begin_change and its end. They share one writer lock. */
@@ -59,8 +64,9 @@ bool nt_entry_is_only_deleted(const nt_entry *entry);
  * writing out of its image layer, whole. Call this before the first change. */
 nt_status nt_entry_allow_changes(nt_entry *entry);
 
-/* After such a copy, an older descriptor still maps the image's file, in which new blocks are holes.
- * Call this between reading marks and mapping their blocks. False if the entry is damaged. */
+/* After such a copy, an older descriptor still maps the image's file, in which new blocks are
+ * holes. Call this between reading marks and mapping their blocks. False if the entry is damaged.
+ */
 bool nt_entry_follow_copy(nt_entry *entry);
 
 /* Around each change to the data file, which is then known to be ours. False, with nothing to end,

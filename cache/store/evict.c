@@ -7,11 +7,15 @@
 #include "cache/store/blocks.h"
 #include "common/os.h"
 #include "common/stats/stats.h"
+#include "common/units.h"
 
 enum {
     FIRST_CHOICE_WAIT_MS = 25, /* for the best victims, when others would do */
     LAST_CHOICE_WAIT_MS = 200,
     ASK_AGAIN_MS = 20,
+    SLOW_ENTRIES =
+        8, /* so many, of under 1 MiB each, that take so long are slower than a network */
+    SLOW_MS = 30,
     BEING_READ_US = 500000 /* a block mapped this lately is not worth asking for, at first */
 };
 
@@ -21,7 +25,11 @@ typedef struct eviction {
     nt_scan *scan;
     nt_entry *open; /* the entry of the last victim: they mostly come in runs */
     size_t open_index;
-    uint64_t freed_bytes;
+    bool *is_behind;
+    uint64_t began_ms;
+    uint64_t entries_taken; /* all that they held */
+    uint64_t evicted_bytes; /* in whole blocks */
+    uint64_t freed_bytes;   /* of disk, with metadata */
 } eviction;
 
 static nt_entry *entry_of(eviction *e, size_t index)
@@ -47,9 +55,38 @@ static nt_span still_litter(const nt_entry *entry, nt_span span)
     return span;
 }
 
+/* Freeing a file's disk can take milliseconds, whatever its size. */
+static bool is_behind(const eviction *e)
+{
+    if (e->is_behind && e->entries_taken >= SLOW_ENTRIES &&
+        e->evicted_bytes < e->entries_taken * NT_MIB && nt_now_ms() > e->began_ms + SLOW_MS)
+        *e->is_behind = true;
+    return e->is_behind && *e->is_behind;
+}
+
+/* If `victim` is all that its entry holds, and no history is kept, the entry goes with it. */
+static bool take_entry(eviction *e, nt_victim *victim, uint64_t goal_bytes)
+{
+    const nt_scanned_entry *scanned = &e->scan->entries[victim->entry];
+    uint64_t bytes = nt_blocks_disk_bytes(scanned->size, victim->span);
+    if (!e->scan->drops_history || scanned->in_use || scanned->pinned_bytes > 0 ||
+        nt_span_is_empty(victim->span) || nt_span_count(victim->span) != scanned->disk_blocks ||
+        bytes > nt_round_up(goal_bytes - e->freed_bytes, NT_BLOCK_BYTES) ||
+        nt_entry_remove(e->store, scanned->key) != NT_OK)
+        return false;
+    e->evicted_bytes += nt_span_bytes(victim->span);
+    victim->span = NT_NO_BLOCKS;
+    e->entries_taken++;
+    e->freed_bytes += bytes + NT_ENTRY_METADATA_BYTES;
+    return true;
+}
+
 /* Evicts from the end of `victim`, and leaves in it what is still to be had. */
 static void take(eviction *e, nt_victim *victim, uint64_t goal_bytes)
 {
+    if (is_behind(e) || take_entry(e, victim, goal_bytes))
+        return;
+    nt_scanned_entry *scanned = &e->scan->entries[victim->entry];
     nt_entry *entry = nt_span_is_empty(victim->span) ? NULL : entry_of(e, victim->entry);
     nt_span span = entry ? victim->span : NT_NO_BLOCKS;
     if (entry && victim->standing == NT_LITTER)
@@ -62,7 +99,11 @@ static void take(eviction *e, nt_victim *victim, uint64_t goal_bytes)
         victim->span.end = span.first;
     else if (evicted > 0 || !entry || victim->standing == NT_LITTER)
         victim->span = NT_NO_BLOCKS; /* what is left of it, the next scan will say */
-    e->freed_bytes += evicted * NT_BLOCK_BYTES;
+    uint64_t bytes = nt_blocks_disk_bytes(scanned->size, (nt_span){span.end - evicted, span.end});
+    scanned->disk_blocks -= evicted;
+    e->entries_taken += evicted > 0 && scanned->disk_blocks == 0;
+    e->evicted_bytes += evicted * NT_BLOCK_BYTES;
+    e->freed_bytes += bytes;
 }
 
 /* One ask for each run of victims in one entry. Asking for too much costs a holder little. */
@@ -89,7 +130,7 @@ static bool take_free(eviction *e, nt_victim *victims, size_t count, uint64_t go
         take(e, &victims[i], goal_bytes);
         held |= !nt_span_is_empty(victims[i].span);
     }
-    return held && e->freed_bytes < goal_bytes;
+    return held && e->freed_bytes < goal_bytes && !is_behind(e);
 }
 
 static void take_by_asking(eviction *e, nt_victim *victims, size_t count, uint64_t goal_bytes,
@@ -136,7 +177,12 @@ static size_t take_first_choice(eviction *e, size_t count, uint64_t goal_bytes, 
 
 uint64_t nt_evict(const nt_store *store, nt_ledger *ledger, nt_scan *scan, const nt_need *need)
 {
-    eviction e = {store, ledger, scan, .open_index = SIZE_MAX};
+    eviction e = {store,
+                  ledger,
+                  scan,
+                  .open_index = SIZE_MAX,
+                  .is_behind = need->is_behind,
+                  .began_ms = nt_now_ms()};
     uint64_t now_us = nt_wall_us();
     if (scan->victim_count == 0)
         return 0;
@@ -147,14 +193,15 @@ uint64_t nt_evict(const nt_store *store, nt_ledger *ledger, nt_scan *scan, const
     take_free(&e, scan->victims + passed, usual - passed, need->bytes);
 
     /* Half of what was wanted is enough to go on with, and better than a long wait. */
-    if (need->stale_only || e.freed_bytes < nt_max(need->urgent_bytes, need->bytes / 2))
+    if (need->stale_only ? need->urgent_bytes > 0
+                         : e.freed_bytes < nt_max(need->urgent_bytes, need->bytes / 2))
         take_by_asking(&e, scan->victims, usual, need->bytes, LAST_CHOICE_WAIT_MS);
     if (!need->stale_only)
         take_by_asking(&e, scan->victims + usual, scan->victim_count - usual, need->urgent_bytes,
                        FIRST_CHOICE_WAIT_MS);
 
     nt_entry_close(e.open);
-    nt_stats_add(NT_STAT_CACHE_EVICTED_BYTES, e.freed_bytes);
+    nt_stats_add(NT_STAT_CACHE_EVICTED_BYTES, e.evicted_bytes);
     return e.freed_bytes;
 }
 

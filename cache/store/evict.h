@@ -9,7 +9,9 @@ typedef struct nt_need {
     uint64_t bytes;        /* to free */
     uint64_t urgent_bytes; /* those of them that a reader waits for, which outrank read-ahead */
     uint64_t horizon_us;   /* see eviction_policy.h */
-    bool stale_only;
+    bool stale_only;       /* and unless some bytes are urgent, holders get only a moment */
+    bool *
+        is_behind; /* if not NULL, set when it stops early because small files are slow to delete */
 } nt_need;
 
 /* Frees about `need->bytes` of the scan's victims, if it can, and uses them up. Holders are asked

@@ -8,18 +8,21 @@
  *     entries/KEY.pins            a note: the pinned spans
  *     entries/HASH.name, .list    a note: what a URL, a branch or a model last was
  *     entries/HASH.profile        a note: the order in which a file was last read
+ *     entries/HASH.index          of a large store: its total, and its entries by age
  *     entries/KEY.NONCE.tmp       any of these, while it is being made */
 #ifndef NT_CACHE_STORE_FORMAT_H
 #define NT_CACHE_STORE_FORMAT_H
 
 #include <assert.h>
 
+#include "common/key.h"
 #include "common/spans.h"
 
 #define NT_LEDGER_NAME "nettensors.store"
 #define NT_ENTRIES_NAME "entries"
 #define NT_LEDGER_MAGIC "nettensors store"
 #define NT_ENTRY_MAGIC "nettensors entry"
+#define NT_INDEX_MAGIC "nettensors index"
 #define NT_ATOMIC_FILE_MAGIC "nettensors note\n"
 
 enum {
@@ -27,7 +30,8 @@ enum {
     NT_MAGIC_BYTES = 16,
     NT_STORE_PAGE_BYTES = 4096, /* the format's own unit, whatever the machine's page */
     NT_PAGE_BLOCKS = 128,
-    NT_LEDGER_REQUESTS = 126
+    NT_LEDGER_REQUESTS = 126,
+    NT_INDEX_RECENT = 16
 };
 
 /* An evictor asks whoever maps these blocks to let go of them. */
@@ -96,6 +100,24 @@ typedef struct nt_atomic_file_header {
     uint64_t checksum; /* of the body */
 } nt_atomic_file_header;
 
+/* An entry's key; all zeros once the entry has nothing left to evict. */
+typedef struct nt_index_row {
+    char hex[NT_KEY_DIGITS];
+} nt_index_row;
+
+/* From the second page on, a row for each entry follows, least recently used first. */
+typedef struct nt_index_header {
+    char magic[NT_MAGIC_BYTES];
+    uint64_t boot;
+    uint64_t walked_us;      /* when the last walk ended; 0 before the first */
+    uint64_t file_count;     /* that it found, */
+    uint64_t metadata_bytes; /* and what those other than data files took */
+    uint64_t disk_bytes;     /* no less than all of them take now */
+    uint64_t added_bytes;    /* ever, less those that were not written after all */
+    uint64_t changes;        /* since the walk, in units of the cost of walking one file */
+    nt_index_row recent[NT_INDEX_RECENT]; /* the entries last written to, newest first */
+} nt_index_header;
+
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 static_assert(sizeof(nt_ledger_page) == NT_STORE_PAGE_BYTES, "the ledger is one page");
 static_assert(sizeof(nt_entry_header) == NT_STORE_PAGE_BYTES, "a header is one page");
@@ -107,7 +129,8 @@ typedef enum nt_zone {
     NT_ZONE_USE = 1,    /* map, data: shared while open; exclusive to unlink */
     NT_ZONE_LEASE = 2,  /* map: shared while mapped; exclusive to punch */
     NT_ZONE_CLAIM = 3,  /* map: shared while being written; exclusive to punch */
-    NT_ZONE_WRITER = 4, /* data: shared during a write; map: to change pins; ledger: to ask */
+    NT_ZONE_WRITER = 4, /* data: shared during a write; map: to change pins; ledger: to ask;
+ index: to change its header */
     NT_ZONE_RESERVE = 5 /* ledger: one slot of 2^44 for a process; its lock's length, less one, is
                            the bytes that it has reserved. In the upper half of the slots,
  they are on disk already, in an unlinked file */

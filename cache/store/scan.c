@@ -1,9 +1,12 @@
 #include "cache/store/scan.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cache/store/blocks.h"
+#include "cache/store/filelock.h"
+#include "cache/store/index.h"
 #include "cache/store/pins.h"
 #include "common/array.h"
 #include "common/os.h"
@@ -96,9 +99,9 @@ nt_status nt_scan_add(nt_scan *scan, const nt_entry *entry)
         return nt_failure();
 
     size_t victims_before = scan->victim_count;
-    directory_read r = {
-        scan, entry,
-        .summary = {entry->key, entry->header.nonce, .in_use = nt_entry_is_in_use(entry)}};
+    directory_read r = {scan, entry,
+                        .summary = {entry->key, entry->header.nonce, entry->header.size,
+                                    .in_use = nt_entry_is_in_use(entry)}};
     nt_status status = nt_pins_read(entry, &r.pins);
     if (status == NT_OK)
         status = nt_blocks_walk(entry, add_page, &r);
@@ -118,32 +121,90 @@ nt_status nt_scan_add(nt_scan *scan, const nt_entry *entry)
 typedef struct store_walk {
     nt_scan *scan;
     const nt_store *store;
+    const nt_index_header *index;
+    uint64_t wanted_bytes;
+    size_t entries_left;
+    bool is_leased; /* some of the entry that was added last */
 } store_walk;
 
 /* An entry that cannot be read is passed over: the others can still make room. */
+static const nt_scanned_entry *add_by_key(store_walk *w, nt_key key)
+{
+    nt_entry *entry = NULL;
+    const nt_scanned_entry *added = NULL;
+    nt_status status = nt_entry_inspect(w->store, key, &entry);
+    if (status == NT_OK && w->scan->drops_history)
+        nt_blocks_forget_history(entry);
+    if (status == NT_OK && nt_scan_add(w->scan, entry) == NT_OK)
+        added = &w->scan->entries[w->scan->entry_count - 1];
+    w->is_leased = added && added->in_use &&
+                   !nt_span_is_empty(nt_filelock_find(entry->map_fd, NT_ZONE_LEASE, NT_ALL_BLOCKS));
+    nt_entry_close(entry);
+    if (status == NT_ERR_FORMAT ||
+        (added && w->scan->drops_history && added->disk_blocks + added->pinned_bytes == 0))
+        nt_entry_remove(w->store, key);
+    return added;
+}
+
 static nt_status visit(const nt_found *found, void *context)
 {
-    const store_walk *w = context;
-    nt_entry *entry = NULL;
-    if (found->kind == NT_FILE_MAP) {
-        nt_status status = nt_entry_inspect(w->store, found->key, &entry);
-        if (status == NT_OK)
-            nt_scan_add(w->scan, entry);
-        else if (status == NT_ERR_FORMAT)
-            nt_entry_remove(w->store, found->key);
-        nt_entry_close(entry);
-    } else if (found->kind == NT_FILE_DATA) {
-        nt_entry_remove_orphan(w->store, found->key, found->nonce);
-    } else if (found->kind == NT_FILE_TEMPORARY &&
-               found->status.st_mtime + TEMPORARY_LIFE_S < (time_t)(nt_wall_us() / 1000000)) {
-        unlink(nt_store_path(w->store->entries.text, found->key, found->kind, found->nonce).text);
-    }
+    store_walk *w = context;
+    if (found->kind == NT_FILE_MAP)
+        add_by_key(w, found->key);
+    else
+        nt_scan_clear_away(w->store, found);
     return NT_OK;
+}
+
+void nt_scan_clear_away(const nt_store *store, const nt_found *found)
+{
+    if (found->kind == NT_FILE_DATA)
+        nt_entry_remove_orphan(store, found->key, found->nonce);
+    else if (found->kind == NT_FILE_TEMPORARY &&
+             found->status.st_mtime + TEMPORARY_LIFE_S < (time_t)(nt_wall_us() / 1000000))
+        unlink(nt_store_path(store->entries.text, found->key, found->kind, found->nonce).text);
 }
 
 nt_status nt_scan_store(nt_scan *scan, const nt_store *store)
 {
-    return nt_store_walk(store, visit, &(store_walk){scan, store});
+    return nt_store_walk(store, visit, &(store_walk){.scan = scan, .store = store});
+}
+
+static nt_row_verdict visit_row(nt_key key, void *context)
+{
+    store_walk *w = context;
+    for (size_t i = 0; i < NT_INDEX_RECENT; i++) {
+        if (!memcmp(w->index->recent[i].hex, key.hex, NT_KEY_DIGITS))
+            return NT_ROW_KEEP;
+    }
+    size_t first = w->scan->victim_count;
+    const nt_scanned_entry *added = add_by_key(w, key);
+    if (!added || w->scan->victim_count == first)
+        return NT_ROW_SPENT;
+
+    /* One that was used since the walk is no longer among the oldest. */
+    if (added->last_use_us > w->index->walked_us)
+        return NT_ROW_SPENT;
+    if (w->is_leased)
+        return NT_ROW_KEEP;
+    uint64_t bytes = w->scan->drops_history ? NT_ENTRY_METADATA_BYTES : 0;
+    for (size_t i = first; i < w->scan->victim_count; i++)
+        bytes += nt_blocks_disk_bytes(added->size, w->scan->victims[i].span);
+    w->wanted_bytes = nt_less(w->wanted_bytes, bytes);
+    return w->wanted_bytes > 0 && --w->entries_left > 0 ? NT_ROW_KEEP : NT_ROW_LAST;
+}
+
+void nt_scan_by_index(nt_scan *scan, const nt_store *store, const nt_index_header *index,
+                      uint64_t bytes, size_t most)
+{
+    store_walk w = {
+        .scan = scan, .store = store, .index = index, .wanted_bytes = bytes, .entries_left = most};
+    for (size_t i = 0; i < NT_INDEX_RECENT; i++) {
+        nt_key key;
+        if (nt_index_row_key(&index->recent[i], &key))
+            add_by_key(&w, key);
+    }
+    nt_index_each_oldest(store->entries.text, visit_row, &w);
 }
 
 void nt_scan_clear(nt_scan *scan)

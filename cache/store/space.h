@@ -1,7 +1,7 @@
 /* The limit on disk, which binds all processes together.
  *
- * There is no running total for a crash to spoil. What is in use is what the file system says that
- * our files take, plus the reservations in the ledger. A process first raises its reservation, then
+ * What is in use is what the file system says that our files take, or the index does, plus the
+ * reservations in the ledger. A process first raises its reservation, then
  * measures, and writes only what fitted; so of two that race, one at least sees the other. */
 #ifndef NT_CACHE_STORE_SPACE_H
 #define NT_CACHE_STORE_SPACE_H
@@ -16,9 +16,8 @@ typedef struct nt_space {
     uint64_t limit_bytes;
 } nt_space;
 
-/* `own_bytes` is what `ledger` had reserved when this was called. */
-nt_status nt_space_measure(const nt_store *store, const nt_ledger *ledger, uint64_t own_bytes,
-                           nt_space *space);
+/* Walks the store, and changes nothing. */
+nt_status nt_space_measure(const nt_store *store, const nt_ledger *ledger, nt_space *space);
 
 /* By how much what is in use passes the limit, or the disk. */
 uint64_t nt_space_excess(const nt_space *space);
@@ -26,17 +25,31 @@ uint64_t nt_space_excess(const nt_space *space);
 /* What a process has reserved, and how badly it needs it. */
 typedef struct nt_claim_on_space {
     uint64_t own_bytes;
+    uint64_t taken_bytes; /* the part of that which blocks may have been claimed for */
     uint64_t spare_bytes; /* the part of that which it can do without */
     bool urgent;          /* a reader waits for the rest */
-    uint64_t horizon_us;  /* see eviction_policy.h */
+    bool stale_only;
+    uint64_t horizon_us; /* see eviction_policy.h */
 } nt_claim_on_space;
 
-/* Given a measure in `space`, evicts until all reservations fit, as far as it can, and leaves a
- * new measure there. */
-nt_status nt_space_make_room(const nt_store *store, nt_ledger *ledger,
-                             const nt_claim_on_space *claim, nt_space *space);
+/* As nt_space_measure, but from the index where there is one, which may say more than is so. With
+ * a `claim`, which `ledger` has reserved, it makes the index if that is due. */
+nt_status nt_space_estimate(const nt_store *store, const nt_ledger *ledger,
+                            const nt_claim_on_space *claim, nt_space *space);
 
-/* Evicts by block where the file system can, and by entry where it cannot. */
+/* What stood in eviction's way. */
+typedef struct nt_obstacle {
+    uint64_t unpinned_bytes; /* that it saw and had to leave, for now */
+    bool is_behind;          /* see nt_need */
+} nt_obstacle;
+
+/* Given a measure in `space`, evicts until all reservations fit, as far as it can, and leaves a
+ * new measure there. With no `obstacle` to report, it does not stop for being slow. */
+nt_status nt_space_make_room(const nt_store *store, nt_ledger *ledger,
+                             const nt_claim_on_space *claim, nt_space *space,
+                             nt_obstacle *obstacle);
+
+/* Evicts from all entries: by block where the file system can, and by entry where it cannot. */
 nt_status nt_space_free(const nt_store *store, nt_ledger *ledger, const nt_need *need,
                         uint64_t *freed_bytes);
 

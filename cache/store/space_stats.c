@@ -34,7 +34,7 @@ static void measure(void)
     if (status == NT_OK)
         status = nt_ledger_open(store, false, &ledger);
     if (status == NT_OK)
-        status = nt_space_measure(store, ledger, 0, &space);
+        status = nt_space_estimate(store, ledger, NULL, &space);
     nt_ledger_close(ledger);
     if (status == NT_OK || status == NT_ERR_NOT_FOUND)
         nt_space_stats_note(&space);

@@ -19,8 +19,8 @@ enum {
     NONCE_DIGITS = 16
 };
 
-static const char *const suffixes[NT_FILE_KINDS] = {".map",  ".data", ".tmp",    ".pins",
-                                                    ".name", ".list", ".profile"};
+static const char *const suffixes[NT_FILE_KINDS] = {".map",  ".data", ".tmp",     ".pins",
+                                                    ".name", ".list", ".profile", ".index"};
 
 static bool has_nonce(nt_store_file kind)
 {
@@ -251,6 +251,20 @@ int nt_store_open(const nt_path *path, int flags)
 {
     /* O_NONBLOCK: a FIFO in a file's place must not hang us. Reading it at an offset then fails. */
     return open(path->text, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+}
+
+/* Without a boot id, every process takes itself for a new boot: slow, but safe. */
+uint64_t nt_store_boot(void)
+{
+    static _Atomic uint64_t known;
+    uint64_t boot = known;
+    if (boot == 0) {
+        char id[64];
+        bool found = nt_read_small_file("/proc/sys/kernel/random/boot_id", id, sizeof id);
+        boot = (found ? nt_checksum(id, strlen(id), 0) : nt_random()) | 1;
+        known = boot;
+    }
+    return boot;
 }
 
 static bool parse_name(const char *name, nt_found *found)

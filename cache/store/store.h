@@ -44,6 +44,7 @@ typedef enum nt_store_file {
     NT_FILE_NAME,
     NT_FILE_LISTING,
     NT_FILE_PROFILE,
+    NT_FILE_INDEX,
     NT_FILE_KINDS
 } nt_store_file;
 
@@ -53,6 +54,9 @@ nt_path nt_store_ledger_path(const nt_store *store);
 
 /* Opens a regular file, and nothing that a symlink points to. -1 with errno. */
 int nt_store_open(const nt_path *path, int flags);
+
+/* A hash of this boot's id; never 0. */
+uint64_t nt_store_boot(void);
 
 typedef struct nt_found {
     nt_key key;

@@ -15,6 +15,9 @@ foreach(name api/scattered store/containers store/writer)
     nt_add_test(${name} LIBRARIES nt_cache_fixture)
 endforeach()
 
+nt_add_test(store/large_store SOURCES old_entries.c LIBRARIES nt_cache_fixture)
+target_link_options(test_large_store PRIVATE LINKER:--wrap=fstatat,--wrap=pread,--wrap=unlink)
+
 # An ordinary user gets a weaker userfaultfd than root does.
 foreach(name mapping guest)
     foreach(faults uffd signal)

@@ -33,7 +33,7 @@ static void fail_each_call_in_turn(uint64_t count, uint64_t stride)
     uint64_t survived = 0;
     uint64_t nth = 1;
     for (bool failed = true; failed; nth += stride) {
-        new_run("NT_CACHE_LIMIT=448KiB NT_LOG=off NT_TIMEOUT=2");
+        new_run("NT_CACHE_LIMIT=448KiB NT_HOST_LIMIT=896KiB NT_LOG=off NT_TIMEOUT=2");
         nt_test_directory_remove(cache_dir.text);
         assert_ok(nt_init(NULL));
         fail_calls(nth, count);
@@ -46,7 +46,7 @@ static void fail_each_call_in_turn(uint64_t count, uint64_t stride)
         survived += status == NT_OK;
 
         /* Whatever it left behind is sound. */
-        new_run("NT_CACHE_LIMIT=1GiB NT_TIMEOUT=60");
+        new_run("NT_CACHE_LIMIT=1GiB NT_HOST_LIMIT=1GiB NT_TIMEOUT=60");
         scan(SIZE, 1);
     }
     assert_true(nth > 300 && survived > 0);
@@ -79,7 +79,7 @@ static void scan_several_files(void *kind)
 static void without_holes_whole_files_are_evicted_and_the_limit_holds(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8MiB");
+    new_run("NT_CACHE_LIMIT=8MiB NT_HOST_LIMIT=16MiB");
     for (file_system kind = CANNOT_PUNCH; kind <= PUNCHES_WITH_ZEROS; kind++) {
         nt_test_directory_remove(cache_dir.text);
         new_run(NT_TEXT("NT_CACHE_DIR=%s/%d", cache_dir.text, kind));

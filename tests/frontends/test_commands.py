@@ -159,7 +159,7 @@ def test_cat_streams_a_file_larger_than_the_cache(nt, site, origin, limit):
     content = np.random.default_rng(1).bytes(96 * MIB + 1)
     (site / "large").write_bytes(content)
     result = nt.run("cat", origin.url(site / "large"), NT_CACHE_LIMIT=limit)
-    assert result.returncode == 0
+    assert (result.returncode, result.stderr) == (0, b"")
     assert bool(result.stdout == content)
     assert origin.count("bytes") <= 1.5 * len(content)
 

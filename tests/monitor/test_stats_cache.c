@@ -57,7 +57,7 @@ static void retries_equal_the_origins_faults(void **state)
 static void disk_use_agrees_with_du_through_eviction(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8M");
+    new_run("NT_CACHE_LIMIT=8M NT_HOST_LIMIT=16M");
     scan(3 * NT_MIB, 1);
     nt_shutdown();
     assert_int_equal(gauge("cache.disk_bytes"), cache_disk_bytes());

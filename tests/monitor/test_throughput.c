@@ -73,7 +73,7 @@ static void await_tickers(size_t count)
 static void reports_add_up_to_what_went_through_the_disk_cache(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8M");
+    new_run("NT_CACHE_LIMIT=8M NT_HOST_LIMIT=16M");
     scan(NT_MIB, 9); /* before the monitor, so not in its reports */
     ledger sum = {0};
     nt_monitor *monitor = start(2, &sum);

@@ -63,7 +63,7 @@ static void crowd_the_cache(void)
 static void a_view_keeps_its_blocks_until_it_is_freed(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=8MiB NT_HOST_LIMIT=16MiB NT_LOG=off");
     ntx_view *view = view_of(1);
     new_run("");
     assert_int_equal(gauge("host.bytes"), 0);
@@ -104,7 +104,7 @@ static void read_when_told(void *argument)
 static void a_child_keeps_the_blocks_of_a_view_that_its_parent_has_freed(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=8MiB NT_HOST_LIMIT=16MiB NT_LOG=off");
     heirloom h = {.view = view_of(1)};
     assert_int_equal(pipe(h.go), 0);
     pid_t child = start_child(read_when_told, &h);

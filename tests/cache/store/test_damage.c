@@ -56,7 +56,7 @@ static void after_a_power_cut_every_byte_is_right(void **state)
     (void)state;
     uint64_t dice = 1;
     for (int cut = 0; cut < 20; cut++) {
-        new_run("NT_CACHE_LIMIT=2MiB");
+        new_run("NT_CACHE_LIMIT=2MiB NT_HOST_LIMIT=2MiB");
         scan(SIZE, 1);
         size_t lengths[2];
         char *map = nt_test_read_file(cache_file(".map").text, &lengths[0]);

@@ -34,7 +34,7 @@ static void *watch_disk(void *argument)
 static void a_loop_keeps_part_of_itself_within_the_limit_and_then_gives_way(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=32MiB");
+    new_run("NT_CACHE_LIMIT=32MiB NT_HOST_LIMIT=32MiB");
     watch w = {0};
     assert_int_equal(pthread_create(&w.thread, NULL, watch_disk, &w), 0);
     remote file = map_remote(64 * NT_MIB, 1);
@@ -77,7 +77,7 @@ static void bypassed_blocks_take_no_disk_and_leave_memory_when_done(void **state
 static void blocks_that_were_given_up_are_evicted_first(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=32MiB NT_READ_AHEAD=0");
+    new_run("NT_CACHE_LIMIT=32MiB NT_HOST_LIMIT=32MiB NT_READ_AHEAD=0");
     remote file = map_remote(64 * NT_MIB, 1);
     nt_range unwanted = {file.bytes, 16 * NT_MIB, NULL};
     nt_range wanted = {file.bytes + 16 * NT_MIB, 12 * NT_MIB, NULL};
@@ -101,10 +101,48 @@ static void a_file_of_ten_times_the_limit_is_read_right(void **state)
     assert_true(counted("cache.evicted_bytes") > 0);
 }
 
+static void *read_a_share(void *file)
+{
+    static _Atomic uint64_t next;
+    return is_right(*(remote *)file, next++ % 64 * NT_MIB / 2, NT_MIB / 2) ? file : NULL;
+}
+
+static void read_twice_with_64_threads(void *unused)
+{
+    (void)unused;
+    remote file = map_remote(32 * NT_MIB, 1);
+    for (int pass = 0; pass < 2; pass++) {
+        pthread_t threads[64];
+        for (size_t i = 0; i < NT_COUNT_OF(threads); i++)
+            require(pthread_create(&threads[i], NULL, read_a_share, &file) == 0);
+        for (size_t i = 0; i < NT_COUNT_OF(threads); i++) {
+            void *right = NULL;
+            require(pthread_join(threads[i], &right) == 0 && right);
+        }
+    }
+    require(counted("fetch.bytes") == file.size && counted("cache.evicted_bytes") == 0);
+}
+
+static void a_cache_smaller_than_memory_keeps_what_fits_and_fetches_no_more_than_none(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=4MiB NT_HOST_LIMIT=256MiB");
+    assert_child_passes(start_child(read_twice_with_64_threads, NULL));
+    assert_children_said("nettensors: ", 0);
+    assert_in_range(cache_disk_bytes(), 2 * NT_MIB, 4 * NT_MIB);
+
+    /* Another file replaces it on its second pass. */
+    for (int pass = 0; pass < 3; pass++) {
+        scan(2 * NT_MIB, 2);
+        new_run("");
+    }
+    assert_int_equal(scan(2 * NT_MIB, 2), 0);
+}
+
 static void scattered_touches_cannot_fill_the_cache_with_metadata(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=1MiB NT_PROFILE=off");
+    new_run("NT_CACHE_LIMIT=1MiB NT_HOST_LIMIT=2MiB NT_PROFILE=off");
     remote file = map_remote(8 * NT_GIB, 1);
     for (uint64_t offset = 0; offset < file.size; offset += 16 * NT_MIB)
         assert_true(is_right(file, offset, 10));
@@ -115,7 +153,7 @@ static void scattered_touches_cannot_fill_the_cache_with_metadata(void **state)
 static void private_writes_and_pins_outlast_eviction(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=4MiB");
+    new_run("NT_CACHE_LIMIT=4MiB NT_HOST_LIMIT=8MiB");
     remote file = map_remote_cow(20 * NT_MIB, 1);
     assert_ok(nt_pin(file.bytes + NT_MIB, NT_MIB));
     assert_ok(nt_pin(file.bytes + NT_MIB, NT_MIB));
@@ -171,7 +209,8 @@ static void a_cache_with_nothing_to_evict_reads_through_and_warns_once(void **st
     new_run("NT_CACHE_LIMIT=4MiB NT_HOST_LIMIT=8MiB");
     assert_child_passes(start_child(scan_through_memory, NULL));
     assert_children_said("nettensors: ", 1);
-    assert_children_said(NT_TEXT("the cache in %s has no space for ", cache_dir.text), 1);
+    assert_children_said(NT_TEXT("the cache in %s is full", cache_dir.text), 1);
+    assert_children_said("(raise NT_CACHE_LIMIT); the run goes on", 1);
     assert_children_said("of the 4 MiB that NT_CACHE_LIMIT allows, and its disk has ", 1);
     assert_int_equal(scan(4 * NT_MIB, 2), 0);
 }
@@ -334,6 +373,7 @@ int main(void)
         CACHE_TEST(bypassed_blocks_take_no_disk_and_leave_memory_when_done),
         CACHE_TEST(blocks_that_were_given_up_are_evicted_first),
         CACHE_TEST(a_file_of_ten_times_the_limit_is_read_right),
+        CACHE_TEST(a_cache_smaller_than_memory_keeps_what_fits_and_fetches_no_more_than_none),
         CACHE_TEST(scattered_touches_cannot_fill_the_cache_with_metadata),
         CACHE_TEST(private_writes_and_pins_outlast_eviction),
         CACHE_TEST(a_fill_displaces_what_was_there_but_not_what_is_pinned),

@@ -174,7 +174,7 @@ static void stress_with_threads(void *argument)
 static void every_byte_is_right_while_threads_and_children_evict_under_each_other(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=10MiB NT_HOST_LIMIT=48MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=10MiB NT_HOST_LIMIT=20MiB NT_LOG=off");
     stressor shared = {map_remote_cow(STRESS_BYTES, 1), 0};
     for (uint64_t offset = 0; offset < STRESS_BYTES; offset += WRITTEN_STRIDE)
         shared.file.bytes[offset] = (char)~shared.file.bytes[offset];
@@ -205,7 +205,7 @@ static void read_for_ever(void *argument)
 static void kills_under_eviction_leave_right_bytes_and_a_right_total(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=8MiB NT_HOST_LIMIT=16MiB NT_LOG=off");
     uint64_t dice = 3;
     pid_t running[2] = {0};
     int told[3];

@@ -125,7 +125,7 @@ def test_unfit_limits(nt):
 
 @pytest.mark.skipif(bool(SANITIZE), reason="the pager's own descriptors then start at 512")
 def test_as_many_files_can_be_open_as_it_says(nt, origin):
-    expect(doctor(nt, shell="ulimit -n 210")["descriptors"], "warn", "for 6 remote files")
+    expect(doctor(nt, shell="ulimit -n 210")["descriptors"], "warn", "for 9 remote files")
     with subject(nt, prefix=["prlimit", "--nofile=210"]) as program:
         for seed in range(7):
             url = f"{origin.base}/synthetic/{MIB}/{seed}"

@@ -225,7 +225,9 @@ def test_it_opens_on_the_process_that_failed(nt, origin, recording, browser):
 
 
 def test_a_cache_that_is_too_small_is_named_as_the_cause(nt, origin, recording, browser):
-    with subject(nt, NT_RECORD=str(recording), NT_CACHE_LIMIT="16M") as program:
+    with subject(
+        nt, NT_RECORD=str(recording), NT_CACHE_LIMIT="16M", NT_HOST_LIMIT="32M"
+    ) as program:
         program("map", f"{origin.base}/synthetic/{48 * MIB}/1")
         for _ in range(2):
             program("touch", 0, 48 * MIB)

@@ -72,6 +72,7 @@ static void set_up(soak *run, uint64_t seconds)
     nt_test_isolate_environment(run->directory.text);
     setenv("NT_CACHE_DIR", NT_TEXT("%s/cache", run->directory.text), 1);
     setenv("NT_CACHE_LIMIT", NT_TEXT("%d", SOAK_CACHE_BYTES), 1);
+    setenv("NT_HOST_LIMIT", NT_TEXT("%d", 2 * SOAK_CACHE_BYTES), 1); /* or little is evicted */
     setenv("NT_NET_THREADS", "3", 1);
     setenv("NT_DEVICE_LIMIT", "16MiB", 1);
     setenv("NT_CHUNK_CACHE_LIMIT", "16MiB", 1);
