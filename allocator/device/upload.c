@@ -4,7 +4,7 @@
 #include "common/options.h"
 #include "private/python.h"
 
-typedef struct batch {
+typedef struct upload_batch {
     nt_device *device;
     const nt_range *end;
     const nt_range *unasked; /* the first that nobody has begun to fetch */
@@ -13,7 +13,7 @@ typedef struct batch {
     uint64_t total_bytes;
     nt_progress_fn progress;
     void *context;
-} batch;
+} upload_batch;
 
 static nt_status await_stream(nt_device *device, void *stream)
 {
@@ -25,7 +25,7 @@ static nt_status await_stream(nt_device *device, void *stream)
     return status;
 }
 
-static nt_status report(const batch *self)
+static nt_status report(const upload_batch *self)
 {
     if (self->progress && self->progress(self->done_bytes, self->total_bytes, self->context))
         return nt_fail(NT_ERR_CANCELLED, "the upload was cancelled");
@@ -33,7 +33,7 @@ static nt_status report(const batch *self)
 }
 
 /* Read-ahead goes no further than a range, so the start of each is asked for as it comes near. */
-static void ask_ahead(batch *self)
+static void ask_ahead(upload_batch *self)
 {
     uint64_t window_bytes = nt_option(NT_OPT_READ_AHEAD)->number;
     for (; self->unasked < self->end && self->asked_bytes < self->done_bytes + window_bytes;
@@ -41,7 +41,7 @@ static void ask_ahead(batch *self)
         (void)nt_cache_prefetch(self->unasked->ptr, nt_min(self->unasked->length, window_bytes));
 }
 
-static nt_status upload_range(batch *self, nt_range range)
+static nt_status upload_range(upload_batch *self, nt_range range)
 {
     nt_status status = NT_OK;
     size_t piece_bytes = nt_staging_piece_bytes(self->device);
@@ -63,7 +63,7 @@ static nt_status upload_range(batch *self, nt_range range)
 nt_status ntx_upload(const nt_range *ranges, size_t count, int device, void *stream,
                      nt_progress_fn progress, void *context)
 {
-    batch self = {
+    upload_batch self = {
         .end = ranges + count, .unasked = ranges, .progress = progress, .context = context};
     for (size_t i = 0; i < count; i++)
         self.total_bytes += ranges[i].length;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "common/util.h"
@@ -62,14 +63,11 @@ static const char *path_of(const void *symbol)
 }
 
 /* True if the search is over: another runtime can help only if this one is too new. */
-static bool try_library(runtime_search *self, const char *path)
+static bool try_runtime(runtime_search *self)
 {
-    nt_cuda *cuda = self->cuda;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const nt_cuda *cuda = self->cuda;
     int version = 0;
     int count = 0;
-    if (!library || !bind_runtime(cuda, library))
-        return false;
     self->has_runtime = true;
     (void)cuda->cudaRuntimeGetVersion(&version);
     unsigned code = cuda->cudaGetDeviceCount(&count);
@@ -93,6 +91,16 @@ static bool try_library(runtime_search *self, const char *path)
         self->found->count = count;
     }
     return true;
+}
+
+/* One that is of no use is closed, or a library that is loaded later would get it for its own. */
+static bool try_library(runtime_search *self, const char *path)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    bool is_over = library && bind_runtime(self->cuda, library) && try_runtime(self);
+    if (library && self->found->count == 0)
+        (void)dlclose(library);
+    return is_over;
 }
 
 /* A wheel that bundles a runtime gives it a name such as libcudart-9335f6a2.so.12. */
@@ -138,17 +146,28 @@ static bool try_below(runtime_search *self, const char *root, const char *below,
     return is_over;
 }
 
-/* pip's comes before the system's: PyTorch, if it is imported later, gets whichever is loaded. */
+/* Writes what `path` has before `marker`, and `kept` bytes of that; or "" if it has no such part.
+ */
+static const char *cut_at(const char *path, const char *marker, int kept, char into[PATH_MAX])
+{
+    const char *found = path && path[0] == '/' ? strstr(path, marker) : NULL;
+    (void)snprintf(into, PATH_MAX, "%.*s", found ? (int)(found - path) + kept : 0,
+                   found ? path : "");
+    return into;
+}
+
+/* pip's comes before the system's: PyTorch, if it is imported later, gets whichever is loaded. It
+ * may lie beside this package, in the environment of this Python, or in one that is activated. */
 static bool try_pip(runtime_search *self)
 {
-    static const char packages[] = "-packages/"; /* site- or dist- */
-    char beside[PATH_MAX];
-    (void)snprintf(beside, sizeof beside, "%s", path_of(runtimes));
-    char *end = strstr(beside, packages);
-    *(end ? end + strlen(packages) - 1 : beside) = '\0';
-    return try_below(self, beside, "", true) ||
-           try_below(self, secure_getenv("VIRTUAL_ENV"), "/lib/python3*/site-packages", true) ||
-           try_below(self, secure_getenv("CONDA_PREFIX"), "/lib/python3*/site-packages", true);
+    static const char packages[] = "/lib/python3*/site-packages";
+    char root[PATH_MAX];
+    const char *program = getauxval(AT_SECURE) ? NULL : (const char *)getauxval(AT_EXECFN);
+    return try_below(self, cut_at(path_of(runtimes), "-packages/", sizeof "packages", root), "",
+                     true) ||
+           try_below(self, cut_at(program, "/bin/python", 0, root), packages, true) ||
+           try_below(self, secure_getenv("VIRTUAL_ENV"), packages, true) ||
+           try_below(self, secure_getenv("CONDA_PREFIX"), packages, true);
 }
 
 static bool try_system(runtime_search *self)

@@ -91,6 +91,14 @@ def test_an_installed_package_finds_the_runtime_beside_it(tmp_path):
     assert f"runtime 12.0, {path}" in log
 
 
+def test_python_finds_the_runtime_of_an_environment_that_is_not_activated(tmp_path):
+    path = install(tmp_path, 12)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(BUILD / "testbin/find_devices")
+    _, log = find_devices(DRIVER, program=tmp_path / "bin/python3")
+    assert f"runtime 12.0, {path}" in log
+
+
 @pytest.mark.parametrize(("driver", "runtime"), [("13000", "13.0"), ("12040", "12.0")])
 def test_the_newest_runtime_that_the_driver_serves_is_used(driver, runtime):
     answer, log = find_devices(LD_LIBRARY_PATH=STANDIN, NT_STANDIN_DRIVER=driver)

@@ -93,6 +93,30 @@ static void default_limit_follows_what_others_leave_free(void **state)
     nt_free(model);
 }
 
+static void streaming_past_what_is_free_makes_no_cuda_malloc_or_free(void **state)
+{
+    (void)state;
+    static const char *const limits[] = {"", "NT_DEVICE_LIMIT=1G"};
+    for (size_t i = 0; i < NT_COUNT_OF(limits); i++) {
+        restart(limits[i]);
+        standin_set_room(9 * NT_MIB);
+        char *model = nt_alloc_temporary(36 * NT_MIB);
+        standin_counts first = {0};
+        for (int pass = 0; pass < 3; pass++) {
+            for (size_t at = 0; at < 36 * NT_MIB; at += 3 * NT_MIB) {
+                assert_ok(visit(model + at, NT_MIB, 0, NULL));
+                assert_ok(visit(model + at + NT_MIB, 2 * NT_MIB, 0, NULL));
+            }
+            first = pass == 0 ? standin_count() : first;
+        }
+        assert_int_equal(standin_count().allocations, first.allocations);
+        assert_int_equal(standin_count().frees, first.frees);
+        assert_int_equal(standin_count().pins + standin_count().unpins, first.pins + first.unpins);
+        standin_set_room(NT_GIB);
+        nt_free(model);
+    }
+}
+
 static void zero_copy_uses_the_devices_own_address_for_host_memory(void **state)
 {
     (void)state;
@@ -186,6 +210,7 @@ int run_standin_tests(void)
         TEST(files_and_what_passes_the_pinned_limit_go_through_the_ring),
         TEST(device_that_others_have_filled_is_pressure_too),
         TEST(default_limit_follows_what_others_leave_free),
+        TEST(streaming_past_what_is_free_makes_no_cuda_malloc_or_free),
         TEST(zero_copy_uses_the_devices_own_address_for_host_memory),
         TEST(any_one_failed_call_is_an_error_that_loses_nothing),
         TEST(any_one_failed_call_loses_no_grant),
