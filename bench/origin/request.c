@@ -35,8 +35,8 @@ bool request_read(request *self)
 
     /* AWS's client names the whole URL, as one does to a proxy. */
     const char *target = strchr(self->head, ' ') + 1;
-    if (strncmp(target, "http://", 7) == 0)
-        target += 7 + strcspn(target + 7, "/ \r");
+    if (strncmp(target, "http://", 7) == 0 || strncmp(target, "https://", 8) == 0)
+        target += 8 + strcspn(target + 8, "/ \r");
     if (*target != '/')
         return false;
     size_t length = strcspn(target, " \r");

@@ -59,7 +59,7 @@ def make_races(size: int) -> dict[str, Race]:
         "rows-python": Race(*from_python(*rows(size)), pickers[:3], 11, 7),
         "https": Race(*from_nginx, (who.OURS, *_KEEPERS, who.FSSPEC), 5, 8),
         "https-threads": Race(
-            f"{from_nginx[0]}, with more threads", from_nginx[1], (who.OURS_THREADS,), 5, 0
+            f"{from_nginx[0]}, 8 threads", from_nginx[1], (who.OURS_THREADS,), 5, 0
         ),
         "https-shaped": Race(*secure(*cold(size, SHAPED, "shaped network")), parallel, 3, 5),
         "https-far": Race(*secure(*cold(4 * size, FAR, "far network")), parallel, 1, 0),

@@ -42,6 +42,19 @@ def test_every_contestant_runs_or_is_excused(tmp_path):
         assert name in (tmp_path / "peers.md").read_text()
 
 
+def test_threads_are_timed_over_https(tmp_path):
+    run = bench(tmp_path, "--smoke", "https-threads")
+    assert run.returncode == 0, run.stderr
+    (cost,) = results(tmp_path, "https-threads")["nettensors, 8 threads"]["runs"]
+    assert 0 < cost["busiest_seconds"] < cost["network_seconds"] + cost["serial_seconds"]
+    assert cost["requests"] > 1
+
+    command = [sys.executable, HERE / "cores.py", "--build", BUILD, "--mib", "4"]
+    table = subprocess.check_output(command, text=True, timeout=DEADLINE_S).splitlines()
+    assert table[4].startswith("| 1 | ")
+    assert table[-1].startswith("| default, no cache | ")
+
+
 def test_goals_are_judged_from_the_results_and_excuses_are_listed(tmp_path):
     def result(name, *times, excuse=""):
         return {"name": name, "runs": [{"seconds": each} for each in times], "excuse": excuse}
