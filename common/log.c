@@ -29,10 +29,10 @@ nt_log_sink *nt_log_get_sink(void)
     return thread_sink ? thread_sink : nt_log_write;
 }
 
-bool nt_log_is_first_time(const void *_Atomic *seen)
+bool nt_log_is_first_time(_Atomic unsigned *seen)
 {
-    const void *options = nt_option(NT_OPT_LOG); /* each load has an address of its own */
-    return atomic_exchange(seen, options) != options;
+    unsigned generation = nt_options_load_count() + 1;
+    return atomic_exchange(seen, generation) != generation;
 }
 
 void nt_log(nt_log_level level, const char *format, ...)

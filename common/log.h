@@ -25,12 +25,12 @@ void nt_log(nt_log_level level, const char *format, ...) NT_PRINTF(2, 3);
 /* Warns the first time that this line of code is reached after nt_init. */
 #define nt_warn_once(...)                                                                          \
     do {                                                                                           \
-        static const void *_Atomic warned;                                                         \
+        static _Atomic unsigned warned;                                                            \
         if (nt_log_is_first_time(&warned))                                                         \
             nt_warn(__VA_ARGS__);                                                                  \
     } while (0)
 
-bool nt_log_is_first_time(const void *_Atomic *seen);
+bool nt_log_is_first_time(_Atomic unsigned *seen);
 
 typedef void nt_log_sink(const char *line, size_t length);
 

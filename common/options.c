@@ -28,6 +28,7 @@ typedef struct kept_value {
 } kept_value;
 
 static const nt_option_value unset;
+static _Atomic unsigned load_count;
 static const kept_value *kept[NT_OPTION_COUNT];
 static const nt_option_value *_Atomic in_force[NT_OPTION_COUNT] = {
 #define NT_OPTION(...) &unset,
@@ -199,8 +200,14 @@ nt_status nt_options_load(const nt_config *config)
         return status;
     for (size_t id = 0; id < NT_OPTION_COUNT; id++)
         in_force[id] = values[id];
+    load_count++;
     warn_of_typos();
     return NT_OK;
+}
+
+unsigned nt_options_load_count(void)
+{
+    return load_count;
 }
 
 const nt_option_value *nt_option(nt_option_id id)

@@ -49,4 +49,6 @@ nt_status nt_options_load(const nt_config *config);
 /* Takes no lock, and the result lasts for good. All zero before the first load. */
 const nt_option_value *nt_option(nt_option_id id);
 
+unsigned nt_options_load_count(void);
+
 #endif

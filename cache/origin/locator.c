@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cache/origin/mount/mount.h"
 #include "cache/origin/policy/secret.h"
 #include "cache/origin/policy/url.h"
 #include "cache/origin/state.h"
@@ -96,7 +95,7 @@ const char *nt_locator_path(const nt_locator *locator)
 
 bool nt_locator_is_mounted(const nt_locator *locator)
 {
-    return locator->service == &nt_mount_service;
+    return locator->service->is_mounted;
 }
 
 bool nt_locator_is_offline(const nt_locator *locator)

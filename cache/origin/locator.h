@@ -20,6 +20,7 @@ typedef struct nt_service {
     char *(*file_url)(const nt_origin *origin);
 
     bool is_object_store;
+    bool is_mounted;
 
     /* Each of the rest may be NULL. */
 

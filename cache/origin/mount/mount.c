@@ -115,4 +115,5 @@ const nt_service nt_mount_service = {
               [NT_JOB_READ] = &read_task,
               [NT_JOB_WHOLE] = &read_task,
               [NT_JOB_LIST] = &list_task},
+    .is_mounted = true,
 };
