@@ -50,6 +50,7 @@ def test_shards_that_do_not_fit_together_are_fetched_once_as_they_are_used(user,
     for i in range(3):
         shard = dict(tensors[8 * i : 8 * (i + 1)])
         safetensors.torch.save_file(shard, origin.root / f"{i}.safetensors")
-    counts = run(user, origin, "shards", NT_CACHE_LIMIT=str(WEIGHT_BYTES // 2))
+    limits = {"NT_CACHE_LIMIT": str(WEIGHT_BYTES // 2), "NT_HOST_LIMIT": str(WEIGHT_BYTES)}
+    counts = run(user, origin, "shards", **limits)
     assert counts["loaded"]["bytes"] < 0.1 * WEIGHT_BYTES
     assert counts["used"]["bytes"] < 1.1 * WEIGHT_BYTES
