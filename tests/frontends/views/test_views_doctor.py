@@ -91,7 +91,7 @@ def test_a_cache_that_cannot_be_used(nt, tmp_path):
         doctor(nt)["cache"],
         "fail",
         "another user can write",
-        "-> set NT_CACHE_DIR to a directory of",
+        "-> chmod -R go-w it, or set NT_CACHE_DIR",
     )
     expect(doctor(nt, NT_CACHE_LIMIT="0")["cache"], "note", "NT_CACHE_LIMIT is 0")
 
@@ -124,12 +124,14 @@ def test_unfit_limits(nt):
 
 
 @pytest.mark.skipif(bool(SANITIZE), reason="the pager's own descriptors then start at 512")
-def test_as_many_files_can_be_open_as_it_says(nt, origin):
+def test_files_open_unless_it_says_that_none_can(nt, origin):
     expect(doctor(nt, shell="ulimit -n 210")["descriptors"], "warn", "for 9 remote files")
     with subject(nt, prefix=["prlimit", "--nofile=210"]) as program:
-        for seed in range(7):
-            url = f"{origin.base}/synthetic/{MIB}/{seed}"
-            program("map", url, outcome=b"done" if seed < 6 else b"failed")
+        for seed in range(12):
+            program("map", f"{origin.base}/synthetic/{MIB}/{seed}")
+    expect(doctor(nt, shell="ulimit -n 199")["descriptors"], "fail", "for 3 remote files")
+    with subject(nt, prefix=["prlimit", "--nofile=199"]) as program:
+        program("map", f"{origin.base}/synthetic/{MIB}/1", outcome=b"failed")
 
 
 def test_few_mappings_and_little_shared_memory(nt, tmp_path):
