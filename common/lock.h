@@ -13,6 +13,7 @@
 typedef enum nt_rank {
     NT_RANK_INIT = 0,           /* nt_init and nt_shutdown */
     NT_RANK_DEVICE = 2,         /* allocator locks that may be held across a call into the cache */
+    NT_RANK_INTERPOSE = 9,      /* a walk through the loaded objects */
     NT_RANK_LIFECYCLE = 10,     /* starting and stopping the cache's threads */
     NT_RANK_PAGER = 12,         /* the pager, while it is awake */
     NT_RANK_NET = 14,           /* the network thread */

@@ -6,9 +6,24 @@
 #include <sys/mman.h>
 
 #include "cache/mapping/pages.h"
+#include "common/fork.h"
 #include "common/os.h"
 
 typedef struct dl_phdr_info loaded_object;
+
+/* A child that was forked amid a walk would wait for good in its first dlopen: glibc does not reset
+ * the lock of dl_iterate_phdr. */
+static nt_lock walk_lock = NT_LOCK_INIT(NT_RANK_INTERPOSE);
+
+NT_HOLD_ACROSS_FORK(walk_lock, NULL)
+
+static int walk(int (*visit)(loaded_object *object, size_t size, void *context), void *context)
+{
+    nt_lock_take(&walk_lock);
+    int result = dl_iterate_phdr(visit, context);
+    nt_lock_drop(&walk_lock);
+    return result;
+}
 
 /* ---- Reading an object */
 
@@ -50,24 +65,41 @@ static uint32_t gnu_hash(const char *name)
     return hash;
 }
 
-/* The object's definition of a function, or NULL. */
-static Elf64_Sym *find_symbol(const loaded_object *object, const char *name)
+/* The symbols that a lookup can find. */
+typedef struct symbol_table {
+    Elf64_Sym *all;
+    const char *names;
+    const uint32_t *buckets;
+    uint32_t bucket_count; /* 0 if the object has no such table */
+    const uint32_t *chains;
+    uint32_t first_symbol;
+} symbol_table;
+
+static symbol_table symbols_of(const loaded_object *object)
 {
-    const gnu_hash_table *table = dynamic_table(object, DT_GNU_HASH);
-    Elf64_Sym *symbols = dynamic_table(object, DT_SYMTAB);
-    const char *names = dynamic_table(object, DT_STRTAB);
-    if (!table || !symbols || !names || table->bucket_count == 0)
-        return NULL;
-    const uint32_t *buckets = (const void *)((const uint64_t *)(table + 1) + table->filter_words);
-    const uint32_t *chains = buckets + table->bucket_count;
-    for (uint32_t i = buckets[gnu_hash(name) % table->bucket_count]; i != STN_UNDEF; i++) {
-        if (symbols[i].st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC &&
-            !strcmp(names + symbols[i].st_name, name))
-            return &symbols[i];
-        if (chains[i - table->first_symbol] & 1) /* the bucket's last */
-            break;
-    }
-    return NULL;
+    const gnu_hash_table *hashes = dynamic_table(object, DT_GNU_HASH);
+    symbol_table table = {.all = dynamic_table(object, DT_SYMTAB),
+                          .names = dynamic_table(object, DT_STRTAB)};
+    if (!hashes || !table.all || !table.names)
+        return table;
+    table.buckets = (const void *)((const uint64_t *)(hashes + 1) + hashes->filter_words);
+    table.bucket_count = hashes->bucket_count;
+    table.chains = table.buckets + hashes->bucket_count;
+    table.first_symbol = hashes->first_symbol;
+    return table;
+}
+
+/* STN_UNDEF after the last. */
+static uint32_t next_in_bucket(const symbol_table *table, uint32_t index)
+{
+    return table->chains[index - table->first_symbol] & 1 ? STN_UNDEF : index + 1;
+}
+
+/* NULL unless the symbol defines one. */
+static nt_function *function_of(const loaded_object *object, const Elf64_Sym *symbol)
+{
+    bool is_defined = symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC;
+    return is_defined ? (nt_function *)(object->dlpi_addr + symbol->st_value) : NULL;
 }
 
 static uintptr_t page_of(uintptr_t address)
@@ -99,19 +131,20 @@ static int find_in(loaded_object *object, size_t size, void *context)
 {
     (void)size;
     nt_interposer *one = context;
-    const Elf64_Sym *symbol = find_symbol(object, one->name);
-    if (symbol)
-        one->original = (nt_function *)(object->dlpi_addr + symbol->st_value);
-    return symbol != NULL;
+    symbol_table table = symbols_of(object);
+    uint32_t i = table.bucket_count > 0 ? table.buckets[gnu_hash(one->name) % table.bucket_count]
+                                        : STN_UNDEF;
+    for (; i != STN_UNDEF && !one->original; i = next_in_bucket(&table, i)) {
+        if (!strcmp(table.names + table.all[i].st_name, one->name))
+            one->original = function_of(object, &table.all[i]);
+    }
+    return one->original != NULL;
 }
 
-bool nt_interpose_find(nt_interposer *all, size_t count)
+void nt_interpose_find(nt_interposer *all, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (!dl_iterate_phdr(find_in, &all[i]))
-            return false;
-    }
-    return true;
+    for (size_t i = 0; i < count; i++)
+        walk(find_in, &all[i]);
 }
 
 /* ---- Writing */
@@ -138,21 +171,32 @@ static void overwrite(interposing *work, const loaded_object *object, uint64_t *
         nt_pages_protect(page, nt_page_bytes(), protection);
 }
 
+/* By the address, so as to take the function's other names too. */
+static void redirect_symbols(interposing *work, const loaded_object *object,
+                             const nt_interposer *one)
+{
+    symbol_table table = symbols_of(object);
+    for (uint32_t bucket = 0; bucket < table.bucket_count; bucket++) {
+        for (uint32_t i = table.buckets[bucket]; i != STN_UNDEF; i = next_in_bucket(&table, i)) {
+            if (function_of(object, &table.all[i]) == one->original)
+                overwrite(work, object, &table.all[i].st_value,
+                          (uintptr_t)one->replacement - object->dlpi_addr);
+        }
+    }
+}
+
 static int redirect_definitions(loaded_object *object, size_t size, void *context)
 {
     (void)size;
     interposing *work = context;
     for (const nt_interposer *one = work->all; one < work->all + work->count; one++) {
-        Elf64_Sym *symbol = find_symbol(object, one->name);
-        if (symbol && object->dlpi_addr + symbol->st_value == (uintptr_t)one->original)
-            overwrite(work, object, &symbol->st_value,
-                      (uintptr_t)one->replacement - object->dlpi_addr);
+        if (one->original && protection_at(object, (uintptr_t)one->original) & PROT_EXEC)
+            redirect_symbols(work, object, one);
     }
     return 0;
 }
 
-/* By the address and not the name, so as to take the function's other names too. What a relocation
- * wrote may lie between a sanitizer's variables. */
+/* What a relocation wrote may lie between a sanitizer's variables. */
 __attribute__((no_sanitize("address", "thread"))) static void
 redirect_table(interposing *work, const loaded_object *object, Elf64_Sxword tag,
                Elf64_Sxword bytes_tag)
@@ -165,7 +209,7 @@ redirect_table(interposing *work, const loaded_object *object, Elf64_Sxword tag,
         if (ELF64_R_SYM(relocations[i].r_info) == STN_UNDEF || (uintptr_t)word % sizeof *word != 0)
             continue;
         for (const nt_interposer *one = work->all; one < work->all + work->count; one++) {
-            if (*word == (uintptr_t)one->original)
+            if (one->original && *word == (uintptr_t)one->original)
                 overwrite(work, object, word, (uintptr_t)one->replacement);
         }
     }
@@ -189,11 +233,11 @@ static void wait_for_loader(void)
 bool nt_interpose(const nt_interposer *all, size_t count)
 {
     interposing work = {all, count, false};
-    dl_iterate_phdr(redirect_definitions, &work);
+    walk(redirect_definitions, &work);
     if (work.has_failed)
         return false;
     /* A later dlopen binds to the replacements, and so leaves nothing to write. */
     wait_for_loader();
-    dl_iterate_phdr(redirect_references, &work);
+    walk(redirect_references, &work);
     return !work.has_failed;
 }

@@ -1,8 +1,8 @@
 /* Taking the place of a shared library's function in a running process, as LD_PRELOAD would have at
  * its start. No code is changed, only what the loader reads and what it has written:
  *
- *   1. the symbol's value, in the library that defines it. That serves dlsym, lazy binding, and
- *      every library that is loaded later;
+ *   1. the value of each symbol that names it, in the library that defines it. That serves dlsym,
+ *      lazy binding, and every library that is loaded later;
  *   2. each address that the loader has already resolved to it.
  *
  * A pointer that the program has copied stays as it is, and so do the library's calls of itself. */
@@ -19,10 +19,11 @@ typedef struct nt_interposer {
     nt_function *original;
 } nt_interposer;
 
-/* Sets each `original` to the first definition of its name. False if one has none. */
-bool nt_interpose_find(nt_interposer *all, size_t count);
+/* Sets each `original` that is NULL to the first definition of its name, if there is one. */
+void nt_interpose_find(nt_interposer *all, size_t count);
 
-/* Takes the loader's lock. False if the system would not let some of it be written. */
+/* Interposes on those that were found, and may be called again for them. Takes the loader's lock.
+ * False if the system would not let some of it be written. */
 bool nt_interpose(const nt_interposer *all, size_t count);
 
 #endif

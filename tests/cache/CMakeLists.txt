@@ -34,5 +34,7 @@ foreach(call malloc calloc reallocarray strdup open pread pwrite fstat stat lsta
 endforeach()
 
 if(NOT NT_SANITIZE)
+    nt_add_test(mapping/interposers LIBRARIES nt_cache_fixture)
+    set_target_properties(test_interposers PROPERTIES ENABLE_EXPORTS ON)
     nt_add_pytest(bench_peers)
 endif()

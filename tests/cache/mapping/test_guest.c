@@ -299,6 +299,16 @@ static void set_handlers_after_mapping(void *unused)
     require(old.sa_handler == SIG_DFL);
     cow.bytes[2 * BLOCK] = 1;
 
+    /* And by the functions' other names. */
+    *(void **)&looked_up = dlsym(RTLD_DEFAULT, "__sigaction");
+    __typeof__(signal) *other_signal = NULL;
+    *(void **)&other_signal = dlsym(RTLD_DEFAULT, "sysv_signal");
+    require(other_signal(SIGSEGV, SIG_DFL) == leave_quietly);
+    cow.bytes[4 * BLOCK] = 1;
+    if (!SANITIZED) /* whose sigaction is another function */
+        require(looked_up(SIGSEGV, &(struct sigaction){.sa_handler = leave_quietly}, NULL) == 0);
+    cow.bytes[5 * BLOCK] = 1;
+
     handle(SIGSEGV);
     require(try_access(cow.bytes + 3 * BLOCK, true) == 0 && is_all_right(file));
     require(try_access(file.bytes, true) == SIGSEGV);
