@@ -141,7 +141,8 @@ def test_locked_pages_stay_while_the_rest_is_evicted(guest, origin):
 
 
 def test_mlock_of_more_than_the_cache_holds_warns_and_goes_on(guest):
-    assert "mlock may keep 1.5 MiB" in guest.play("lock_all_of_it", **SMALL_CACHE)
+    limits = SMALL_CACHE | {"NT_HOST_LIMIT": "6M"}  # or memory would make up for the cache
+    assert "mlock may keep 1.5 MiB" in guest.play("lock_all_of_it", **limits)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may lock so much")
