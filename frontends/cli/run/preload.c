@@ -85,7 +85,8 @@ static char *name_plainly(const char *directory)
     return name;
 }
 
-/* Ours, and then the others; less any copy of ours, from an `nt run` further out. For free(). */
+/* Ours, and then the others; less any copy of ours, from an `nt run` further out. For free().
+ * Java's libjsig stays first, or a JVM would pass its crashes to us and get them back for ever. */
 static char *list_with(const char *directory, const char *file, const char *others)
 {
     char *list = cli_run_format("%s/%s", directory, file);
@@ -94,7 +95,8 @@ static char *list_with(const char *directory, const char *file, const char *othe
     for (const char *word; (word = strtok_r(rest, SEPARATORS, &rest));) {
         if (!strcmp(basename(word), PRELOAD_NAME) || !strcmp(basename(word), NO_HEAP_NAME))
             continue;
-        char *longer = cli_run_format("%s:%s", list, word);
+        bool is_first = !strcmp(basename(word), "libjsig.so");
+        char *longer = cli_run_format("%s:%s", is_first ? word : list, is_first ? list : word);
         free(list);
         list = longer;
     }

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, DEADLINE_S, MIB, NOBODY
+from harness import BUILD, DEADLINE_S, MIB, NOBODY, require_program
 
 PRELOAD = (BUILD / "lib" / "libnettensors_preload.so").resolve()
 NO_HEAP = PRELOAD.with_name("libnettensors_preload_noheap.so")
@@ -106,6 +106,13 @@ def test_other_preloads_are_kept_and_ours_is_named_once(nt):
     assert variable(nt, "LD_PRELOAD", nt.program, "run", LD_PRELOAD=others) == wanted
     assert variable(nt, "LD_PRELOAD", "--no-heap", nt.program, "run") == str(PRELOAD)
     assert variable(nt, "LD_PRELOAD", nt.program, "run", "--no-heap") == str(NO_HEAP)
+
+
+def test_javas_signal_chaining_library_stays_in_front(nt, tmp_path):
+    jsig = tmp_path / "libjsig.so"
+    subprocess.run([require_program("cc"), "-shared", "-xc", "/dev/null", "-o", jsig], check=True)
+    found = variable(nt, "LD_PRELOAD", nt.program, "run", LD_PRELOAD=f"libm.so.6:{jsig}")
+    assert found == f"{jsig}:{PRELOAD}:libm.so.6"
 
 
 def test_live_statistics_are_on_unless_the_user_says_otherwise(nt):
