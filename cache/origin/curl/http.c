@@ -306,7 +306,10 @@ static bool set_trust(nt_http_request *request, const nt_http_spec *spec)
                    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, prepare_tls) == CURLE_OK &&
                    curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, request) == CURLE_OK;
     const char *bundle = ca_file ? ca_file : built_in_bundle;
-    if (is_ours && bundle && !spec->ca_directory) {
+    /* prepare_tls cannot tell a proxy's context from the origin's, and libcurl trusts more for a
+     * proxy: its built-in directory too. */
+    bool has_tls_proxy = spec->proxy && curl_strnequal(spec->proxy, "https:", strlen("https:"));
+    if (is_ours && bundle && !spec->ca_directory && !has_tls_proxy) {
         /* libcurl is to read nothing, but it must not reuse a connection that was verified by
          * another bundle. So it gets the name as a directory's, which it opens only on demand. */
         request->bundle = strdup(bundle);

@@ -113,34 +113,46 @@ static anchor *read_anchors(const char *path)
     return NULL;
 }
 
-static bool is_named(const anchor *self, wanted_name *name)
-{
-    return X509_NAME_cmp(self->subject, name) == 0;
-}
-
 /* Puts every certificate with this subject into the store, where OpenSSL then chooses among them.
- */
+ * Under `lock`. */
 static int find_by_subject(X509_LOOKUP *lookup, X509_LOOKUP_TYPE type, wanted_name *name,
                            X509_OBJECT *found)
 {
     anchor *anchors = type == X509_LU_X509 ? X509_LOOKUP_get_method_data(lookup) : NULL;
     X509 *any = NULL;
-    pthread_mutex_lock(&lock);
     for (anchor *each = anchors; each; each = each->next) {
+        if (X509_NAME_cmp(each->subject, name) != 0)
+            continue;
         const unsigned char *at = each->der;
-        if (!each->certificate && is_named(each, name))
+        if (!each->certificate)
             each->certificate = d2i_X509_AUX(NULL, &at, each->length);
-    }
-    for (const anchor *each = anchors; each; each = each->next) {
-        if (each->certificate && is_named(each, name) &&
+        if (each->certificate &&
             X509_STORE_add_cert(X509_LOOKUP_get_store(lookup), each->certificate))
             any = each->certificate;
     }
-    pthread_mutex_unlock(&lock);
     if (!any || !X509_OBJECT_set1_X509(found, any))
         return 0;
     X509_free(any); /* the caller takes its own reference: see X509_LOOKUP_meth_new(3) */
     return 1;
+}
+
+/* The two ways in which a verification searches the store. Neither asks find_by_subject once the
+ * store has one certificate of the subject, so neither may see it while the others are added. */
+
+static int get_issuer(X509 **issuer, X509_STORE_CTX *verification, X509 *certificate)
+{
+    pthread_mutex_lock(&lock);
+    int result = X509_STORE_CTX_get1_issuer(issuer, verification, certificate);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static STACK_OF(X509) * get_certificates(X509_STORE_CTX *verification, wanted_name *name)
+{
+    pthread_mutex_lock(&lock);
+    STACK_OF(X509) *certificates = X509_STORE_CTX_get1_certs(verification, name);
+    pthread_mutex_unlock(&lock);
+    return certificates;
 }
 
 static void free_lookup(X509_LOOKUP *lookup)
@@ -161,8 +173,11 @@ static X509_STORE *load(const char *path)
     anchor *anchors = lookup ? read_anchors(path) : NULL;
     ERR_clear_error();
     if (anchors && X509_LOOKUP_set_method_data(lookup, anchors) &&
-        X509_STORE_set_flags(store, flags))
+        X509_STORE_set_flags(store, flags)) {
+        X509_STORE_set_get_issuer(store, get_issuer);
+        X509_STORE_set_lookup_certs(store, get_certificates);
         return store;
+    }
     X509_STORE_free(store);
     return NULL;
 }

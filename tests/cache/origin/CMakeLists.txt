@@ -12,6 +12,10 @@ nt_add_test(origin_pointer BOTH_BACK_ENDS LIBRARIES nt_origin_client)
 
 nt_add_pytest(ordinary_servers)
 nt_add_pytest(outages)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+nt_add_program(two_handshakes two_handshakes.c)
+target_link_libraries(two_handshakes PRIVATE -Wl,--no-as-needed PkgConfig::CRYPTO)
+set_target_properties(two_handshakes PROPERTIES ENABLE_EXPORTS ON)
 nt_add_pytest(trust)
 nt_add_pytest(mounts)
 

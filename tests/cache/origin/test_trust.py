@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Nt, require_program, reserved_port, running_nginx
+from harness import BUILD, DEADLINE_S, Nt, require_program, reserved_port, running_nginx
 
 Server = tuple[Path, str]
 
@@ -35,6 +35,7 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     issue(folder, "twin", "root")
     issue(folder, "stranger", "stranger")
     issue(folder, "middle", "middle", "root")
+    issue(folder, "middle_twin", "middle", "root")
     issue(folder, "leaf", "leaf", "middle")
     openssl(folder, "x509", "-in", "root", "-addtrust", "serverAuth", "-out", "trusted")
     openssl(folder, "x509", "-in", "root", "-addreject", "serverAuth", "-out", "rejected")
@@ -74,3 +75,25 @@ def test_bundle(nt: Nt, server: Server, members: str, is_trusted: bool) -> None:
         assert nt("cat", url, SSL_CERT_FILE=str(bundle)) == b"weights"
     else:
         assert "certificate" in nt.fails("cat", url, SSL_CERT_FILE=str(bundle))
+
+
+def test_proxy_is_verified_by_the_bundle(nt: Nt, server: Server) -> None:
+    """nginx takes a proxy's request as one for its own file."""
+    folder, url = server
+    proxy = {"http_proxy": url.removesuffix("/file"), "no_proxy": ""}
+    plain = url.replace("https:", "http:")
+    assert nt("cat", plain, SSL_CERT_FILE=str(folder / "root"), **proxy) == b"weights"
+    assert "certificate" in nt.fails("cat", plain, SSL_CERT_FILE=str(folder / "twin"), **proxy)
+
+
+def test_two_threads_each_see_all_certificates_of_a_subject(nt: Nt, server: Server) -> None:
+    folder, url = server
+    bundle = folder / "twins"
+    bundle.write_text((folder / "middle_twin").read_text() + (folder / "middle").read_text())
+    result = subprocess.run(
+        [BUILD / "testbin" / "two_handshakes", url, f"{url}?other"],
+        env=nt.env | {"SSL_CERT_FILE": str(bundle), "NT_NET_THREADS": "2"},
+        capture_output=True,
+        timeout=DEADLINE_S,
+    )
+    assert result.returncode == 0, result.stderr
