@@ -70,9 +70,9 @@ static void note_answer(nt_exchange *self)
         job->story.answered_ns = is_cache ? self->made_ns : nt_now_ns();
         origin->wait_ns = job->story.answered_ns - self->made_ns;
     }
-    origin->usual_wait_ms -= origin->usual_wait_ms / 8;
-    if (is_cache)
-        origin->usual_wait_ms = nt_max(origin->usual_wait_ms, self->owner->timeout_ms / 5);
+    uint64_t usual_ms = origin->usual_wait_ms; /* once: another thread may lower it meanwhile */
+    origin->usual_wait_ms =
+        nt_max(usual_ms - usual_ms / 8, is_cache ? self->owner->timeout_ms / 5 : 0);
 
     /* How long a gateway took to give up says nothing of how long an answer takes. */
     if (nt_retry_meaning(self->reply.status) == NT_ERR_NETWORK)
