@@ -84,20 +84,19 @@ static int by_name(const FTSENT **one, const FTSENT **other)
     return strcmp((*one)->fts_name, (*other)->fts_name);
 }
 
-static bool is_file(const FTSENT *entry)
+/* Follows a link. Returns 0, or why it cannot be told. */
+static int find_if_file(const FTSENT *entry, bool *is_file)
 {
     struct stat about;
-    return entry->fts_info == FTS_F ||
-           (entry->fts_info == FTS_SL && stat(entry->fts_path, &about) == 0 &&
-            S_ISREG(about.st_mode));
-}
-
-/* What is gone, or not for us, is left out. But a listing must not lack files by accident. */
-static bool has_failed(const FTSENT *entry)
-{
-    return (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS ||
-            entry->fts_info == FTS_ERR) &&
-           entry->fts_errno != ENOENT && entry->fts_errno != EACCES && entry->fts_errno != EPERM;
+    *is_file = entry->fts_info == FTS_F;
+    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR)
+        return entry->fts_errno;
+    if (entry->fts_info != FTS_SL)
+        return 0;
+    if (stat(entry->fts_path, &about) < 0)
+        return errno == ELOOP || errno == ENOTDIR || errno == ENAMETOOLONG ? ENOENT : errno;
+    *is_file = S_ISREG(about.st_mode);
+    return 0;
 }
 
 /* Links to files count, as in a Hub cache. Links to directories and hidden directories (.git) do
@@ -113,11 +112,14 @@ nt_status nt_local_list(char *directory, nt_listing *listing)
     nt_status status = NT_OK;
     for (FTSENT *each; status == NT_OK && listing->text.length <= NT_MAX_LISTING_BYTES &&
                        (each = fts_read(tree));) {
-        if (has_failed(each))
-            status = nt_fail_errno(each->fts_errno, "%s cannot be read", each->fts_path);
+        bool is_file = false;
+        int code = find_if_file(each, &is_file);
+        /* What is gone, or not for us, is left out. But no file may be lacking by accident. */
+        if (code != 0 && code != ENOENT && code != EACCES && code != EPERM)
+            status = nt_fail_errno(code, "%s cannot be read", each->fts_path);
         else if (each->fts_info == FTS_D && each->fts_level > 0 && each->fts_name[0] == '.')
             fts_set(tree, each, FTS_SKIP);
-        else if (is_file(each))
+        else if (is_file)
             nt_listing_add(listing, nt_slice_of(directory), nt_slice_of(each->fts_path));
     }
     fts_close(tree);

@@ -25,6 +25,7 @@ static struct {
     atomic_int failures;
     atomic_bool hangs;
     atomic_bool has_fixed_dates;
+    atomic_bool breaks_links; /* those that are named "link" */
     sem_t hung;
     sem_t released;
 } mount;
@@ -45,6 +46,15 @@ int statx(int fd, const char *path, int flags, unsigned mask, struct statx *abou
     if (mount.has_fixed_dates)
         about->stx_mtime = about->stx_ctime = (struct statx_timestamp){.tv_sec = 1};
     return result;
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int stat(const char *path, struct stat *about)
+{
+    if (!mount.breaks_links || !strstr(path, "/link"))
+        return fstatat(AT_FDCWD, path, about, 0);
+    errno = EIO;
+    return -1;
 }
 
 static void release(void)
@@ -108,6 +118,20 @@ TEST(directory_is_listed_under_its_url)
     assert_string_equal(listing, CACHED("m #/\na/b?\nlink\n"));
     assert_ok(list(CACHED("m #/link"), &listing));
     assert_string_equal(listing, "");
+}
+
+TEST(listing_lacks_links_to_nothing_but_none_that_could_not_be_followed)
+{
+    nt_test_write_text(AT_HOME("m/file"), "");
+    assert_int_equal(symlink("file", AT_HOME("m/link")), 0);
+    assert_int_equal(symlink("absent", AT_HOME("m/dangling")), 0);
+    assert_int_equal(symlink("file/below", AT_HOME("m/below")), 0);
+    assert_int_equal(symlink("loop", AT_HOME("m/loop")), 0);
+    const char *listing = NULL;
+    assert_ok(list(CACHED("m"), &listing));
+    assert_string_equal(listing, CACHED("m/\nfile\nlink\n"));
+    mount.breaks_links = true;
+    assert_fails(list(CACHED("m"), &listing), NT_ERR_SYSTEM, "link cannot be read");
 }
 
 static void assert_replaced(nt_origin *origin, const char *name)
@@ -251,7 +275,7 @@ TEST(hung_read_holds_up_no_fork_no_other_read_and_no_stop)
 static int set_up_mount(void **state)
 {
     mount.good_calls = mount.failures = 0;
-    mount.hangs = mount.has_fixed_dates = false;
+    mount.hangs = mount.has_fixed_dates = mount.breaks_links = false;
     return set_up(state);
 }
 
@@ -266,6 +290,7 @@ int main(void)
         mount_test(path_is_literal),
         mount_test(what_is_no_file_is_named),
         mount_test(directory_is_listed_under_its_url),
+        mount_test(listing_lacks_links_to_nothing_but_none_that_could_not_be_followed),
         mount_test(file_renamed_over_shows_though_size_and_dates_agree),
         mount_test(symlink_that_is_switched_shows_though_all_else_agrees),
         mount_test(rewrite_in_place_shows_though_its_date_is_put_back),
