@@ -26,6 +26,7 @@ void ntx_probe_settings(ntx_settings *settings)
                                .device = nt_option(NT_OPT_DEVICE)->text,
                                .connections = nt_option(NT_OPT_CONNECTIONS)->number,
                                .mount_streams = nt_option(NT_OPT_MOUNT_STREAMS)->number,
+                               .timeout_ms = nt_option(NT_OPT_TIMEOUT)->number,
                                .bandwidth_bytes = nt_option(NT_OPT_BANDWIDTH)->number,
                                .machine_bytes = nt_machine_memory_bytes(),
                                .host_limit_bytes = nt_host_limit_bytes(),
@@ -68,6 +69,12 @@ nt_status ntx_probe_live(void)
     nt_status status = nt_live_publish("");
     nt_live_withdraw();
     return status;
+}
+
+const char *ntx_probe_file_system(const char *path)
+{
+    struct statfs system;
+    return statfs(path, &system) == 0 ? nt_mount_kind_of(&system).network_name : NULL;
 }
 
 /* ---- Origins */
@@ -123,9 +130,6 @@ static nt_status locate(const char *url, ntx_trial *trial)
     const char *path = nt_locator_path(trial->net_job->locator);
     trial->name = path ? path : nt_locator_name(trial->net_job->locator);
     trial->is_local = path != NULL;
-    struct statfs system;
-    if (path && statfs(path, &system) == 0)
-        trial->file_system = nt_mount_kind_of(&system).network_name;
     if (nt_locator_is_mounted(trial->net_job->locator))
         trial->mounted_path = trial->name + strlen(NT_MOUNT_PREFIX);
     if (!path && nt_locator_is_offline(trial->net_job->locator))

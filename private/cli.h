@@ -161,6 +161,7 @@ typedef struct ntx_settings {
     const char *device;
     uint64_t connections;
     uint64_t mount_streams;
+    uint64_t timeout_ms;
     uint64_t bandwidth_bytes;
     uint64_t machine_bytes; /* the RAM, or the cgroup's limit */
     uint64_t host_limit_bytes;
@@ -179,6 +180,10 @@ NT_API nt_status ntx_probe_cache(bool *can_punch);
 /* Makes and drops the memory that `nt top` reads. Nothing may have been allocated yet. */
 NT_API nt_status ntx_probe_live(void);
 
+/* The name of the path's file system, if its files may lie on another machine; else NULL. It is a
+ * constant. The call may block for good. */
+NT_API const char *ntx_probe_file_system(const char *path);
+
 typedef enum ntx_validator {
     NTX_NO_VALIDATOR,
     NTX_BY_TAG,
@@ -192,7 +197,6 @@ typedef enum ntx_validator {
 typedef struct ntx_trial {
     struct nt_net_job *net_job;
     const char *name;         /* holds no secret; set as soon as the URL has parsed */
-    const char *file_system;  /* of a local path, if its files may lie on another machine */
     bool is_local;            /* then nothing below is set */
     const char *mounted_path; /* of a cached:// URL; else NULL */
     uint64_t size;            /* UINT64_MAX if the origin does not say */

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from harness import DEADLINE_S, MIB, SANITIZE
+from harness import DEADLINE_S, MIB, SANITIZE, require_program
 from in_python import python  # noqa: F401
 
 AWKWARD = "a b%20c#d?e=f@g"
@@ -93,6 +93,27 @@ def test_doctor_tries_a_cached_url(nt, tmp_path):
 
     assert "mapped in place" in findings(f"cached://{file}")["speed"]["found"]
     assert "is mounted" in findings(f"cached://{file}x")["origin"]["advice"]
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers do not run under strace")
+@pytest.mark.parametrize(
+    ("prefix", "fault", "check", "words"),
+    [
+        ("", "statfs:signal=STOP", "origin", "the file system does not answer"),
+        ("cached://", "mmap:signal=BUS", "speed", "cannot be mapped (Input/output error)"),
+    ],
+)
+def test_doctor_outlasts_a_mount_that_hangs_or_fails(nt, tmp_path, prefix, fault, check, words):
+    file = tmp_path / "weights.bin"
+    file.write_bytes(bytes(16 * MIB))
+    strace = [require_program("strace"), "-fo", os.devnull, "-P", file, "-e", f"inject={fault}"]
+    result = subprocess.run(
+        [*strace, nt.program, "doctor", "--json", f"{prefix}{file}"],
+        env=nt.env | SETTLED | {"NT_DEVICE": "none"} | ({} if prefix else {"NT_TIMEOUT": "1"}),
+        capture_output=True,
+        timeout=DEADLINE_S,
+    )
+    assert words in {each["check"]: each["found"] for each in json.loads(result.stdout)}[check]
 
 
 @plain_build

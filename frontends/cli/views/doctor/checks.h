@@ -32,6 +32,10 @@ void cli_finding_of_error(cli_checkup *checkup, cli_verdict verdict, const char 
 void cli_check_machine(cli_checkup *checkup);
 void cli_check_origin(cli_checkup *checkup, const char *url);
 
+/* 0, or why the path cannot be read: ETIMEDOUT if its file system does not answer. Sets
+ * `file_system` as ntx_probe_file_system does. */
+int cli_try_path(const cli_checkup *checkup, const char *path, const char **file_system);
+
 /* Whether the trial's cached:// URL is faster than its path. */
 void cli_check_mount(cli_checkup *checkup, ntx_trial *trial, bool was_given_as_path);
 

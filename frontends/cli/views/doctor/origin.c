@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/units.h"
 #include "frontends/cli/output.h"
@@ -170,11 +169,16 @@ static void try_as_cached(cli_checkup *checkup, const char *path)
     free(url);
 }
 
-static void check_local(cli_checkup *checkup, const char *path, const char *file_system)
+static void check_local(cli_checkup *checkup, const char *path)
 {
-    if (access(path, R_OK) < 0) {
+    const char *file_system = NULL;
+    int code = cli_try_path(checkup, path, &file_system);
+    if (code == ETIMEDOUT) {
+        cli_finding(checkup, CLI_BROKEN, "origin", "check the mount and its server",
+                    "cannot read %s: the file system does not answer", path);
+    } else if (code != 0) {
         cli_finding(checkup, CLI_BROKEN, "origin", "check the path; a URL starts with its scheme",
-                    "cannot read %s: %s", path, strerror(errno));
+                    "cannot read %s: %s", path, strerror(code));
     } else if (file_system) {
         cli_finding(checkup, CLI_WELL, "origin", NULL, "%s is on %s, and is mapped as it is", path,
                     file_system);
@@ -194,7 +198,7 @@ void cli_check_origin(cli_checkup *checkup, const char *url)
             is_refused ? "check the path, its permissions, and that its file system is mounted"
                        : advise(nt_last_status()));
     } else if (trial.is_local) {
-        check_local(checkup, trial.name, trial.file_system);
+        check_local(checkup, trial.name);
     } else if (trial.mounted_path) {
         cli_finding(checkup, CLI_WELL, "origin", NULL, "%s, %s", trial.name, NT_SIZE(trial.size));
         check_mounted(checkup, &trial, false);
