@@ -94,7 +94,8 @@ void cli_finding(cli_checkup *checkup, cli_verdict verdict, const char *check, c
 void cli_finding_of_error(cli_checkup *checkup, cli_verdict verdict, const char *check,
                           const char *advice)
 {
-    static const char *const openings[] = {" (set ", " (unset ", " (upgrade ", " (raise "};
+    static const char *const openings[] = {" (set ",   " (unset ", " (upgrade ",
+                                           " (raise ", " (chmod ", " (chown "};
     char *error = cli_require(strdup(nt_last_error()));
     size_t length = strlen(error);
     for (size_t i = 0; i < NT_COUNT_OF(openings); i++) {
