@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -93,6 +94,12 @@ uint64_t nt_proc_status_now_ms(void)
 
 void nt_proc_status_observe(bool is_last)
 {
+    /* Else Jansson would open /dev/urandom, and might take a descriptor that the program expects.
+     */
+    size_t seed = 0;
+    (void)!getrandom(&seed, sizeof seed, GRND_NONBLOCK);
+    json_object_seed(seed);
+
     nt_proc_status_tags_observe(is_last);
     mark now = mark_now();
     if (nt_coverage_flying_count() == 0 || now.fetched_bytes != heard.fetched_bytes)
@@ -103,28 +110,26 @@ void nt_proc_status_observe(bool is_last)
     newer = now;
 }
 
-/* `out` has twice the room of `printable`, and two more. Returns the length; adds no NUL. */
-static size_t quote(char *out, const char *printable)
+json_t *nt_proc_status_text(const char *text)
 {
-    size_t length = 0;
-    out[length++] = '"';
-    for (; *printable; printable++) {
-        if (*printable == '"' || *printable == '\\')
-            out[length++] = '\\';
-        out[length++] = *printable;
-    }
-    out[length++] = '"';
-    return length;
+    char printable[NAME_BYTES];
+    nt_text_escape(printable, sizeof printable, text);
+    return json_string_nocheck(printable);
 }
 
-void nt_proc_status_write_text(nt_buffer *out, const char *text, size_t max_bytes)
+static int add_bytes(const char *bytes, size_t length, void *out)
 {
-    char printable[NT_ERROR_BYTES];
-    char quoted[2 * sizeof printable + 2];
-    nt_text_escape(printable, nt_min(max_bytes, sizeof printable), text);
-    nt_buffer_add(out, quoted, quote(quoted, printable));
+    nt_buffer_add(out, bytes, length);
+    return 0;
 }
 
+void nt_proc_status_dump(nt_buffer *out, json_t *value)
+{
+    out->failed |= json_dump_callback(value, add_bytes, out, JSON_COMPACT) != 0;
+    json_decref(value);
+}
+
+/* Not by Jansson, which needs the heap. */
 size_t nt_proc_status_write_failure(char out[NT_FAILURE_JSON_BYTES],
                                     const nt_noted_failure *failure)
 {
@@ -132,149 +137,151 @@ size_t nt_proc_status_write_failure(char out[NT_FAILURE_JSON_BYTES],
     nt_text_escape(printable, sizeof printable, failure->message);
     size_t length = (size_t)snprintf(out, NT_FAILURE_JSON_BYTES,
                                      "{\"pid\":%d,\"number\":%" PRIu64 ",\"ms\":%" PRIu64
-                                     ",\"times\":%" PRIu64 ",\"warning\":%s,\"message\":",
+                                     ",\"times\":%" PRIu64 ",\"warning\":%s,\"message\":\"",
                                      (int)getpid(), failure->number, failure->wall_us / 1000,
                                      failure->times, failure->is_warning ? "true" : "false");
-    length += quote(out + length, printable);
+    for (const char *at = printable; *at; at++) {
+        if (*at == '"' || *at == '\\')
+            out[length++] = '\\';
+        out[length++] = *at;
+    }
+    out[length++] = '"';
     out[length++] = '}';
     return length;
 }
 
-/* Each member and item is written with a comma after it. This takes back the last. */
-static void close_with(nt_buffer *out, const char *end)
-{
-    if (out->length > 0 && out->bytes[out->length - 1] == ',')
-        nt_buffer_cut(out, out->length - 1);
-    nt_buffer_add_text(out, end);
-}
-
 /* What is 0 is left out. */
-static void write_number(nt_buffer *out, const char *name, uint64_t value)
+static void set_number(json_t *object, const char *name, uint64_t value)
 {
     if (value > 0)
-        nt_buffer_format(out, "\"%s\":%" PRIu64 ",", name, nt_min(value, INT64_MAX));
+        json_object_set_new(object, name, json_integer((json_int_t)nt_min(value, INT64_MAX)));
 }
 
 /* Not by nt_stats_walk, which scans the cache's directory each time. */
-static void write_statistics(nt_buffer *out, int device)
+static json_t *with_statistics(json_t *object, int device)
 {
     for (nt_stat_id id = 0; id < NT_STAT_COUNT; id++) {
         if (device != NT_NO_DEVICE && !nt_stat_is_by_device(id))
             continue;
         nt_reading reading = nt_stats_read(device, id);
-        write_number(out, nt_stat_table[id].name, reading.value);
-        if (nt_stat_table[id].kind >= NT_GAUGE && reading.peak > 0)
-            nt_buffer_format(out, "\"%s.peak\":%" PRIu64 ",", nt_stat_table[id].name,
-                             nt_min(reading.peak, INT64_MAX));
+        set_number(object, nt_stat_table[id].name, reading.value);
+        if (nt_stat_table[id].kind >= NT_GAUGE) {
+            char name[NAME_BYTES];
+            (void)snprintf(name, sizeof name, "%s.peak", nt_stat_table[id].name);
+            set_number(object, name, reading.peak);
+        }
     }
+    return object;
 }
 
-static void write_devices(nt_buffer *out)
+static json_t *describe_devices(void)
 {
-    nt_buffer_add_text(out, "\"devices\":[");
+    json_t *devices = json_array();
     for (int device = 0; device < NT_STAT_DEVICES; device++) {
-        if (!nt_stats_has_device(device))
-            continue;
-        nt_buffer_format(out, "{\"number\":%d,", device);
-        write_statistics(out, device);
-        close_with(out, "},");
+        if (nt_stats_has_device(device))
+            json_array_append_new(devices,
+                                  with_statistics(json_pack("{si}", "number", device), device));
     }
-    close_with(out, "],");
+    return devices;
 }
 
-static void write_times(nt_buffer *out)
+static void set_times(json_t *process)
 {
     mark now = mark_now();
-    write_number(out, "began_ms", began_wall_us / 1000);
-    write_number(out, "wall_ms", nt_wall_us() / 1000);
-    write_number(out, "age_ms", now.ms - began.ms);
-    write_number(out, "user_ns", nt_less(now.user_ns, began.user_ns));
-    write_number(out, "system_ns", nt_less(now.system_ns, began.system_ns));
-    write_number(out, "requests_under_way", nt_coverage_flying_count());
-    write_number(out, "unanswered_ms", nt_coverage_flying_count() > 0 ? now.ms - heard.ms : 0);
-    nt_buffer_add_text(out, "\"recent\":{");
-    write_number(out, "ms", now.ms - older.ms);
-    write_number(out, "fetched_bytes", nt_less(now.fetched_bytes, older.fetched_bytes));
-    write_number(out, "waited_ns", nt_less(now.waited_ns, older.waited_ns));
-    write_number(out, "cpu_ns",
-                 nt_less(now.user_ns + now.system_ns, older.user_ns + older.system_ns));
-    close_with(out, "},\"reads\":{");
-    nt_reads reads = {0};
-    (void)nt_recent_reads(NT_READS_ALL, &reads, sizeof reads);
-    write_number(out, "count", reads.time_ns.count);
-    write_number(out, "p50_ns", reads.time_ns.p50);
-    write_number(out, "p99_ns", reads.time_ns.p99);
-    write_number(out, "most_ns", reads.time_ns.most);
-    close_with(out, "},");
+    set_number(process, "began_ms", began_wall_us / 1000);
+    set_number(process, "wall_ms", nt_wall_us() / 1000);
+    set_number(process, "age_ms", now.ms - began.ms);
+    set_number(process, "user_ns", nt_less(now.user_ns, began.user_ns));
+    set_number(process, "system_ns", nt_less(now.system_ns, began.system_ns));
+    set_number(process, "requests_under_way", nt_coverage_flying_count());
+    set_number(process, "unanswered_ms", nt_coverage_flying_count() > 0 ? now.ms - heard.ms : 0);
+
+    json_t *recent = json_object();
+    set_number(recent, "ms", now.ms - older.ms);
+    set_number(recent, "fetched_bytes", nt_less(now.fetched_bytes, older.fetched_bytes));
+    set_number(recent, "waited_ns", nt_less(now.waited_ns, older.waited_ns));
+    set_number(recent, "cpu_ns",
+               nt_less(now.user_ns + now.system_ns, older.user_ns + older.system_ns));
+    json_object_set_new(process, "recent", recent);
 }
 
-static void write_tags(nt_buffer *out, size_t most)
+static json_t *describe_reads(void)
+{
+    nt_reads reads = {0};
+    (void)nt_recent_reads(NT_READS_ALL, &reads, sizeof reads);
+    json_t *object = json_object();
+    set_number(object, "count", reads.time_ns.count);
+    set_number(object, "p50_ns", reads.time_ns.p50);
+    set_number(object, "p99_ns", reads.time_ns.p99);
+    set_number(object, "most_ns", reads.time_ns.most);
+    return object;
+}
+
+static json_t *describe_sum(const nt_tag_sum *sum)
+{
+    json_t *object = json_object();
+    set_number(object, "count", sum->count);
+    set_number(object, "heap", sum->heap_bytes);
+    set_number(object, "file", sum->file_bytes);
+    set_number(object, "remote", sum->remote_bytes);
+    set_number(object, "device", sum->device_bytes);
+    return object;
+}
+
+static json_t *describe_tags(size_t most)
 {
     const nt_seen_tag *tags = NULL;
     size_t count = nt_min(nt_proc_status_tags(&tags), most);
-    nt_buffer_add_text(out, "\"tags\":[");
-    for (const nt_seen_tag *tag = tags; tag < tags + count; tag++) {
-        nt_buffer_add_text(out, "{\"name\":");
-        nt_proc_status_write_text(out, tag->name, NAME_BYTES);
-        const nt_tag_sum *sums[] = {&tag->now, &tag->peak};
-        for (size_t i = 0; i < NT_COUNT_OF(sums); i++) {
-            nt_buffer_add_text(out, i == 0 ? ",\"now\":{" : ",\"peak\":{");
-            write_number(out, "count", sums[i]->count);
-            write_number(out, "heap", sums[i]->heap_bytes);
-            write_number(out, "file", sums[i]->file_bytes);
-            write_number(out, "remote", sums[i]->remote_bytes);
-            write_number(out, "device", sums[i]->device_bytes);
-            close_with(out, "}");
-        }
-        nt_buffer_add_text(out, "},");
-    }
-    close_with(out, "],");
+    json_t *all = json_array();
+    for (const nt_seen_tag *tag = tags; tag < tags + count; tag++)
+        json_array_append_new(all,
+                              json_pack("{so so so}", "name", nt_proc_status_text(tag->name), "now",
+                                        describe_sum(&tag->now), "peak", describe_sum(&tag->peak)));
+    return all;
 }
 
-static void write_block_run(nt_buffer *out, const nt_block_run *s)
+static json_t *describe_file(const nt_coverage *coverage)
 {
-    nt_buffer_format(out, "[%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],",
-                     s->blocks, s->touched, s->ahead, s->earlier, s->cached);
+    json_t *runs = json_array();
+    for (size_t i = 0; i < coverage->block_run_count; i++) {
+        const nt_block_run *run = &coverage->block_runs[i];
+        json_array_append_new(runs, json_pack("[IIIII]", run->blocks, run->touched, run->ahead,
+                                              run->earlier, run->cached));
+    }
+    char *short_name = nt_coverage_short_name(coverage);
+    json_t *file =
+        json_pack("{so so ss sb so}", "name", nt_proc_status_text(coverage->name), "short_name",
+                  short_name ? nt_proc_status_text(short_name) : NULL, "key", coverage->key.hex,
+                  "open", coverage->is_open, "stretches", runs);
+    free(short_name);
+    set_number(file, "size", coverage->size);
+    return file;
 }
 
-static void write_files(nt_buffer *out, nt_detail detail)
+static bool set_files(json_t *process, nt_detail detail)
 {
     nt_coverage_list coverages;
-    out->failed |=
-        nt_coverage_collect(detail.max_files, detail.max_block_runs, &coverages) != NT_OK;
-    write_number(out, "more_files", coverages.left_out);
-    nt_buffer_add_text(out, "\"files\":[");
-    for (size_t i = 0; !out->failed && i < coverages.count; i++) {
-        const nt_coverage *coverage = &coverages.all[i];
-        nt_buffer_add_text(out, "{\"name\":");
-        nt_proc_status_write_text(out, coverage->name, NAME_BYTES);
-        char *short_name = nt_coverage_short_name(coverage);
-        nt_buffer_add_text(out, ",\"short_name\":");
-        nt_proc_status_write_text(out, short_name ? short_name : "", NAME_BYTES);
-        free(short_name);
-        nt_buffer_format(out, ",\"key\":\"%s\",\"open\":%s,", coverage->key.hex,
-                         coverage->is_open ? "true" : "false");
-        write_number(out, "size", coverage->size);
-        nt_buffer_add_text(out, "\"stretches\":[");
-        for (size_t at = 0; at < coverage->block_run_count; at++)
-            write_block_run(out, &coverage->block_runs[at]);
-        close_with(out, "]},");
-    }
-    close_with(out, "],");
+    bool is_whole =
+        nt_coverage_collect(detail.max_files, detail.max_block_runs, &coverages) == NT_OK;
+    json_t *files = json_array();
+    for (size_t i = 0; is_whole && i < coverages.count; i++)
+        is_whole = json_array_append_new(files, describe_file(&coverages.all[i])) == 0;
+    set_number(process, "more_files", coverages.left_out);
     nt_coverage_list_free(&coverages);
+    return json_object_set_new(process, "files", files) == 0 && is_whole;
 }
 
-static void write_failures(nt_buffer *out)
+static json_t *describe_failures(void)
 {
     nt_noted_failure failures[NT_ERROR_HISTORY_LENGTH];
     size_t count = nt_error_history_copy(failures);
-    nt_buffer_add_text(out, "\"failures\":[");
+    json_t *all = json_array();
     for (size_t i = 0; i < count; i++) {
-        char json[NT_FAILURE_JSON_BYTES];
-        nt_buffer_add(out, json, nt_proc_status_write_failure(json, &failures[i]));
-        nt_buffer_add_text(out, ",");
+        char text[NT_FAILURE_JSON_BYTES];
+        size_t length = nt_proc_status_write_failure(text, &failures[i]);
+        json_array_append_new(all, json_loadb(text, length, 0, NULL));
     }
-    close_with(out, "],");
+    return all;
 }
 
 static uint64_t memory_bytes(void)
@@ -286,19 +293,15 @@ uint64_t nt_proc_status_write(nt_buffer *out, nt_detail detail, bool has_ended)
 {
     nt_buffer command = {0};
     nt_proc_status_command(arguments, &command);
-    nt_buffer_format(out, "{\"pid\":%d,\"ended\":%s,\"command\":", (int)getpid(),
-                     has_ended ? "true" : "false");
-    nt_proc_status_write_text(out, nt_buffer_text(&command), NAME_BYTES);
+    json_t *process =
+        json_pack("{si sb so so so so so so}", "pid", (int)getpid(), "ended", has_ended, "command",
+                  nt_proc_status_text(nt_buffer_text(&command)), "reads", describe_reads(), "tags",
+                  describe_tags(detail.max_tags), "failures", describe_failures(), "devices",
+                  describe_devices(), "stats", with_statistics(json_object(), NT_NO_DEVICE));
     nt_buffer_clear(&command);
-    nt_buffer_add_text(out, ",");
-    write_times(out);
-    write_tags(out, detail.max_tags);
-    write_files(out, detail);
-    write_failures(out);
-    write_devices(out);
-    nt_buffer_add_text(out, "\"stats\":{");
-    write_statistics(out, NT_NO_DEVICE);
-    close_with(out, "}}");
+    set_times(process);
+    out->failed |= !set_files(process, detail);
+    nt_proc_status_dump(out, process);
     return memory_bytes() + nt_stats_get(NT_STAT_FETCH_BYTES) +
            nt_stats_get(NT_STAT_MAP_SHOWN_BYTES);
 }
@@ -318,13 +321,13 @@ uint64_t nt_proc_status_write_sample(nt_buffer *out)
                                          NT_STAT_MAP_SHOWN_BYTES, NT_STAT_CACHE_DISK_BYTES,
                                          NT_STAT_FETCH_BYTES};
     mark now = mark_now();
-    nt_buffer_add_text(out, "{");
+    json_t *sample = json_object();
     for (size_t i = 0; i < NT_COUNT_OF(sampled); i++)
-        write_number(out, nt_stat_table[sampled[i]].name, nt_stats_get(sampled[i]));
-    write_number(out, "resident_bytes", resident_bytes());
-    write_number(out, "waited_ns", now.waited_ns);
-    write_number(out, "cpu_ns",
-                 nt_less(now.user_ns + now.system_ns, began.user_ns + began.system_ns));
-    close_with(out, "}");
+        set_number(sample, nt_stat_table[sampled[i]].name, nt_stats_get(sampled[i]));
+    set_number(sample, "resident_bytes", resident_bytes());
+    set_number(sample, "waited_ns", now.waited_ns);
+    set_number(sample, "cpu_ns",
+               nt_less(now.user_ns + now.system_ns, began.user_ns + began.system_ns));
+    nt_proc_status_dump(out, sample);
     return memory_bytes();
 }

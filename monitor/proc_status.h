@@ -5,6 +5,8 @@
 #ifndef NT_MONITOR_PROC_STATUS_H
 #define NT_MONITOR_PROC_STATUS_H
 
+#include <jansson.h>
+
 #include "cache/origin/policy/buffer.h"
 #include "common/error_history.h"
 
@@ -30,8 +32,11 @@ enum {
 size_t nt_proc_status_write_failure(char out[NT_FAILURE_JSON_BYTES],
                                     const nt_noted_failure *failure);
 
-/* Adds any text as a JSON string, cut to `max_bytes` (at most NT_ERROR_BYTES). */
-void nt_proc_status_write_text(nt_buffer *out, const char *text, size_t max_bytes);
+/* Any name as a JSON string, cut if it is long. */
+json_t *nt_proc_status_text(const char *text);
+
+/* Takes `value`. NULL makes the buffer fail. */
+void nt_proc_status_dump(nt_buffer *out, json_t *value);
 
 /* From any thread. The first tells this process from all others, its children and its exec
  * included. The second is the time since 1970, and does not jump when the clock is set. */

@@ -12,8 +12,7 @@
 
 enum {
     REMEMBERED_FILES = 1024,
-    MAX_HEADER_BLOCKS = 2048,
-    NAME_BYTES = 256
+    MAX_HEADER_BLOCKS = 2048
 };
 
 /* It is not worth looking again until the file has more blocks. */
@@ -60,16 +59,16 @@ static nt_status parse(const nt_coverage *coverage, const char *name, nt_header 
     return NT_OK;
 }
 
-static void write_tensor(nt_buffer *out, const nt_tensor *tensor)
+static json_t *describe_tensor(const nt_tensor *tensor)
 {
-    nt_buffer_add_text(out, "[");
-    nt_proc_status_write_text(out, tensor->name, NAME_BYTES);
-    nt_buffer_format(out, ",%" PRIu64 ",%zu,", tensor->offset, tensor->bytes);
-    nt_proc_status_write_text(out, tensor->dtype, NAME_BYTES);
-    nt_buffer_add_text(out, ",\"");
+    nt_buffer shape = {0};
     for (size_t i = 0; i < tensor->rank; i++)
-        nt_buffer_format(out, "%s%" PRIu64, i > 0 ? " " : "", tensor->shape[i]);
-    nt_buffer_add_text(out, "\"]");
+        nt_buffer_format(&shape, "%s%" PRIu64, i > 0 ? " " : "", tensor->shape[i]);
+    json_t *row =
+        json_pack("[oIIos]", nt_proc_status_text(tensor->name), tensor->offset, tensor->bytes,
+                  nt_proc_status_text(tensor->dtype), nt_buffer_text(&shape));
+    nt_buffer_clear(&shape);
+    return row;
 }
 
 bool nt_record_tensors(const nt_coverage *coverage, nt_buffer *out)
@@ -85,11 +84,11 @@ bool nt_record_tensors(const nt_coverage *coverage, nt_buffer *out)
     free(name);
     last->known_blocks = status == NT_ERR_BUSY ? known_blocks : SETTLED;
     bool has_table = status == NT_OK && header.tensor_count > 0 && header.format != NT_FORMAT_DCP;
-    if (has_table) {
+    if (has_table) { /* row by row, since there may be a million */
         nt_buffer_format(out, "{\"key\":\"%s\",\"tensors\":[", coverage->key.hex);
         for (size_t i = 0; i < header.tensor_count; i++) {
             nt_buffer_add_text(out, i > 0 ? "," : "");
-            write_tensor(out, &header.tensors[i]);
+            nt_proc_status_dump(out, describe_tensor(&header.tensors[i]));
         }
         nt_buffer_add_text(out, "]}");
     }
