@@ -10,7 +10,7 @@
 #include "private/preload.h"
 
 enum {
-    MAX_IDLE = 64, /* each takes three of the pager's descriptors */
+    MAX_IDLE = 64, /* each may take two of the pager's descriptors */
     PIN_BITS = 20
 };
 
@@ -114,12 +114,13 @@ static bool retire(mapped *m)
     return atomic_compare_exchange_strong(&m->pins, &unpinned, 0);
 }
 
-/* Unmaps the oldest idle file, if more than `kept` are idle. */
+/* Unmaps the oldest idle file that is not pinned, if more than `kept` are idle. */
 static bool shed(size_t kept)
 {
     mapped *oldest = NULL;
     preload_lock_files();
-    for (nt_list *node = all.next; idle_count > kept && !oldest; node = node->next) {
+    for (nt_list *node = all.next; node != &all && idle_count > kept && !oldest;
+         node = node->next) {
         mapped *m = NT_CONTAINER_OF(node, mapped, link);
         if (m->references == 0 && retire(m))
             oldest = m;

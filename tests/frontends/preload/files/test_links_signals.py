@@ -108,3 +108,12 @@ def test_handler_and_the_read_that_it_interrupts_get_each_piece_once(links, tmp_
     links.publish("numbers", b"".join(b"%07d\n" % number for number in range(pieces)))
     read = links(program, "numbers", str(rounds)).split()
     assert sorted(map(int, read)) == sorted([*range(pieces)] * rounds)
+
+
+def test_open_that_lacks_descriptors_passes_over_a_file_that_is_being_read(links, tmp_path):
+    program = tmp_path / "open_in_a_read"
+    source = Path(__file__).with_name("open_in_a_read.c")
+    subprocess.run([require_program("cc"), "-o", program, source], check=True)
+    links.publish("other", b"other")
+    result = links.run(program, "link", "other")
+    assert (result.returncode, result.stdout) == (0, links.data[:100])
