@@ -46,9 +46,14 @@ static uint64_t get_whole(int fd)
     return offset;
 }
 
+/* Rule 2 needs the write to be seen before the next read, and a system call is no barrier. */
 static bool set_number(int fd, int name, int value)
 {
-    return setsockopt(fd, SOL_SOCKET, name, &value, sizeof value) == 0;
+    bool is_set = setsockopt(fd, SOL_SOCKET, name, &value, sizeof value) == 0;
+#ifndef __SANITIZE_THREAD__ /* which has no fences */
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+    return is_set;
 }
 
 static int get_number(int fd, int name)
