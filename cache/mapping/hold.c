@@ -89,11 +89,13 @@ bool nt_hold_release(nt_hold_name name)
     return h != NULL;
 }
 
+/* One that waits is left until it is answered: our caller may be advancing it. */
 static void drop_those_of_dead_threads(void)
 {
     pid_t process = getpid();
     NT_LIST_FOR_EACH (hold, h, &of_threads, thread_link) {
-        if (!h->call && tgkill(process, h->name.thread, 0) < 0 && errno == ESRCH)
+        if (nt_list_is_empty(&h->waiting_link) && tgkill(process, h->name.thread, 0) < 0 &&
+            errno == ESRCH)
             cancel(h);
     }
 }
