@@ -14,6 +14,7 @@ enum {
     ENTRY_DESCRIPTORS = 2,    /* the map and the data */
     SPARE_DESCRIPTORS = 128,  /* for accesses' and probes' sockets, the ledger and the evictor */
     ASSURED_CONNECTIONS = 64, /* more are made only where descriptors are plenty */
+    SHARED_TABLE_SHARE = 4,   /* idle entries take one part in so many of the program's table */
     MIN_ENTRIES = 4,
     ATTACH_AGAIN_MS = 2000,
     REPAIR_AGAIN_MS = 5 /* so that a store which spoils each new entry cannot keep us from memory */
@@ -31,10 +32,16 @@ uint64_t nt_remote_files_connections(void)
                     nt_max(ASSURED_CONNECTIONS, descriptor_limit / 4));
 }
 
-uint64_t nt_attachment_capacity(void)
+static uint64_t most_entries(void)
 {
     return nt_less(descriptor_limit, SPARE_DESCRIPTORS + nt_remote_files_connections()) /
            ENTRY_DESCRIPTORS;
+}
+
+uint64_t nt_attachment_capacity(void)
+{
+    uint64_t share = descriptor_limit / SHARED_TABLE_SHARE / ENTRY_DESCRIPTORS;
+    return nt_open_files.shares_descriptors ? nt_min(most_entries(), share) : most_entries();
 }
 
 bool nt_attachment_has_room(void)
@@ -47,7 +54,7 @@ nt_status nt_attachment_budget(const char *name)
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &limit);
     descriptor_limit = limit.rlim_cur;
-    if (nt_attachment_capacity() >= MIN_ENTRIES)
+    if (most_entries() >= MIN_ENTRIES)
         return NT_OK;
     /* Now, while it can be an error: an access that finds no descriptor can only crash. */
     return nt_fail(
@@ -150,7 +157,7 @@ static nt_status make_room(void)
         file->is_dormant = true;
         file->attach_ms = 0;
     }
-    if (nt_attachment_has_room())
+    if (attached_count < most_entries())
         return NT_OK;
     return nt_fail(NT_ERR_SYSTEM,
                    "%" PRIu64 " cached files are pinned or being read, which is all that a limit "

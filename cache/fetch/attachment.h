@@ -11,7 +11,7 @@ typedef struct nt_remote_file nt_remote_file;
 /* Divides RLIMIT_NOFILE between connections and entries. Fails if it is too low for one file. */
 nt_status nt_attachment_budget(const char *name);
 
-/* How many entries may be open at once, and whether another can be without closing one. */
+/* How many entries are open before idle ones are closed, and whether there are fewer. */
 uint64_t nt_attachment_capacity(void);
 bool nt_attachment_has_room(void);
 

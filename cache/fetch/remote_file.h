@@ -77,7 +77,8 @@ typedef struct nt_remote_file {
 typedef struct nt_remote_files {
     nt_list all;
     nt_store store;
-    nt_net *net; /* NULL until it is needed */
+    nt_net *net;             /* NULL until it is needed */
+    bool shares_descriptors; /* the pager has no table of its own */
 } nt_remote_files;
 
 extern nt_remote_files nt_open_files;

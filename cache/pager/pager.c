@@ -47,6 +47,7 @@ static nt_status begin(void)
 {
     /* A library's stray write to standard error must not land in a data file. */
     private_table = nt_take_private_fds(FIRST_CLOSED_FD, FIRST_OWN_FD);
+    nt_open_files.shares_descriptors = !private_table;
     if (private_table)
         nt_log_set_sink(nt_log_relay_say);
     nt_status status = nt_faults_start(private_table, nt_fault_service_begin);

@@ -77,6 +77,9 @@ _Noreturn void fail_in_child(const char *what, int line);
 /* Makes this process an ordinary user's, if it is root's. */
 void become_nobody(void);
 
+/* For the rest of this process, as a container's seccomp profile would. */
+void refuse_system_call(unsigned number);
+
 /* Whether a system call can read these bytes, and they are right. */
 bool system_call_reads(remote file, uint64_t offset, size_t length);
 

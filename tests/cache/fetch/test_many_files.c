@@ -1,5 +1,7 @@
 /* More files open than there are descriptors for. */
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "tests/cache/fixture.h"
 
@@ -74,6 +76,37 @@ static void pinned_files_stay_mapped_and_the_rest_bypass_the_disk(void **state)
     assert_children_said("raise ulimit -n", 1);
 }
 
+static void read_with_a_shared_table(void *unused)
+{
+    (void)unused;
+    refuse_system_call(SYS_close_range);
+    new_run("NT_FAULTS=signal");
+    require(setrlimit(RLIMIT_NOFILE, &(struct rlimit){512, 512}) == 0);
+    for (uint64_t i = 0; i < FILES; i++) {
+        files[i] = map_remote(FILE_BYTES, i + 1);
+        require(is_all_right(files[i]));
+    }
+    int programs[512 / 8 * 5];
+    for (size_t i = 0; i < NT_COUNT_OF(programs); i++) {
+        programs[i] = dup(STDERR_FILENO);
+        require(programs[i] >= 0);
+    }
+    for (size_t i = 0; i < NT_COUNT_OF(programs); i++)
+        close(programs[i]);
+
+    /* Pins may take more. */
+    for (size_t i = 0; i < FILES; i++)
+        require(nt_pin(files[i].bytes, FILE_BYTES) == NT_OK);
+    require(counted("fetch.bytes") == FILES * FILE_BYTES);
+}
+
+static void most_of_a_shared_table_is_left_to_the_program(void **state)
+{
+    (void)state;
+    assert_passes(read_with_a_shared_table);
+    assert_children_said("nettensors: ", 0);
+}
+
 static void open_with_too_few(void *unused)
 {
     (void)unused;
@@ -94,6 +127,7 @@ int main(void)
         CACHE_TEST(each_is_fetched_once_and_kept),
         CACHE_TEST(each_is_fetched_once_with_no_disk_cache),
         CACHE_TEST(pinned_files_stay_mapped_and_the_rest_bypass_the_disk),
+        CACHE_TEST(most_of_a_shared_table_is_left_to_the_program),
         CACHE_TEST(too_few_descriptors_for_one_file_are_an_error_from_the_call),
     };
     return RUN_CACHE_TESTS(tests);

@@ -2,15 +2,12 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -418,18 +415,6 @@ static void signals_may_interrupt_a_touch(void **state)
 {
     (void)state;
     assert_child_passes(start_child(scan_under_a_profilers_timer, NULL));
-}
-
-static void refuse_system_call(unsigned number)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                  &(struct sock_fprog){NT_COUNT_OF(filter), filter}) == 0);
 }
 
 static void run_in_a_container(void *unused)
