@@ -18,17 +18,20 @@
 #define SMALL_BYTES (16 * NT_MIB) /* not worth a file */
 
 struct nt_snapshot {
-    _Atomic unsigned references;
+    _Atomic unsigned references; /* those of the program's threads */
+    _Atomic unsigned owners;     /* one for all of those, and the pager's */
     nt_whole_file file; /* a shared mapping, so that views can be made of it with no descriptor */
     nt_key key;
     _Atomic bool is_replaced;
     size_t capacity_bytes;
     uint64_t host_bytes;
-    void *anchor; /* of its reservation, if it is on disk */
+    void *anchor;          /* of its reservation, if it is on disk */
+    nt_lock_keeper keeper; /* of the same; the pager's table does not have it */
 };
 
 static void destroy(nt_snapshot *snapshot)
 {
+    nt_lock_keeper_close(&snapshot->keeper);
     if (snapshot->file.bytes)
         munmap(snapshot->file.bytes, snapshot->capacity_bytes);
     if (snapshot->anchor)
@@ -38,6 +41,12 @@ static void destroy(nt_snapshot *snapshot)
     free(snapshot);
 }
 
+static void disown(nt_snapshot *snapshot)
+{
+    if (--snapshot->owners == 0)
+        destroy(snapshot);
+}
+
 void nt_snapshot_retain(nt_snapshot *snapshot)
 {
     snapshot->references++;
@@ -45,18 +54,20 @@ void nt_snapshot_retain(nt_snapshot *snapshot)
 
 void nt_snapshot_release(nt_snapshot *snapshot)
 {
-    if (snapshot && --snapshot->references == 0)
-        destroy(snapshot);
+    if (!snapshot || --snapshot->references > 0)
+        return;
+    nt_lock_keeper_close(&snapshot->keeper);
+    disown(snapshot);
 }
 
 static void retain_file(nt_whole_file *file)
 {
-    nt_snapshot_retain(NT_CONTAINER_OF(file, nt_snapshot, file));
+    NT_CONTAINER_OF(file, nt_snapshot, file)->owners++;
 }
 
 static void release_file(nt_whole_file *file)
 {
-    nt_snapshot_release(NT_CONTAINER_OF(file, nt_snapshot, file));
+    disown(NT_CONTAINER_OF(file, nt_snapshot, file));
 }
 
 nt_whole_file *nt_snapshot_file(nt_snapshot *snapshot)
@@ -98,11 +109,13 @@ static bool place_on_disk(nt_snapshot *snapshot, uint64_t size)
         nt_ledger_open(store, true, &ledger) == NT_OK && reserve_disk(store, ledger, size))
         fd = open(store->entries.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (fd >= 0 && fallocate(fd, 0, 0, (off_t)size) == 0)
-        snapshot->anchor = nt_ledger_anchor(ledger);
+        snapshot->anchor = nt_ledger_anchor(ledger, &snapshot->keeper);
     if (snapshot->anchor && !map_shared(snapshot, size, fd)) {
         munmap(snapshot->anchor, nt_page_bytes());
         snapshot->anchor = NULL;
     }
+    if (!snapshot->anchor)
+        nt_lock_keeper_close(&snapshot->keeper);
     if (fd >= 0)
         close(fd);
     nt_ledger_close(ledger);
@@ -227,6 +240,7 @@ nt_status nt_snapshot_take(nt_net_job *probed, nt_snapshot **out)
     if (!snapshot)
         return nt_fail_heap();
     snapshot->references = 1;
+    snapshot->owners = 1;
     snapshot->key = key;
     snapshot->file =
         (nt_whole_file){.name = strdup(name), .retain = retain_file, .release = release_file};

@@ -11,6 +11,7 @@
 #include "cache/mapping/mapping.h"
 #include "cache/pager/interrupt.h"
 #include "cache/store/blocks.h"
+#include "cache/store/filelock.h"
 #include "common/error_history.h"
 #include "common/os.h"
 #include "common/stats/budget.h"
@@ -111,7 +112,7 @@ static nt_status open_entry(making *m)
     if (status != NT_OK || !m->is_stored ||
         nt_entry_open(&nt_open_files.store, &facts, m->is_writable, &m->entry) != NT_OK)
         return status;
-    if (nt_view_lease_is_needed(m->entry) && !nt_view_lease_is_affordable(m->entry)) {
+    if (nt_filelock_needs_keeper(m->entry->map_fd) && !nt_view_lease_is_affordable(m->entry)) {
         nt_entry_close(m->entry);
         m->entry = NULL;
         return NT_OK;
@@ -253,7 +254,7 @@ nt_status ntx_view_new(const void *ptr, size_t length, nt_progress_fn progress, 
     if (status == NT_OK)
         status = fetch_the_rest(&m, progress, context);
     nt_read_end();
-    if (status == NT_OK && m.leased.count > 0 && nt_view_lease_is_needed(m.entry))
+    if (status == NT_OK && m.leased.count > 0 && nt_filelock_needs_keeper(m.entry->map_fd))
         status = nt_view_lease_keep(m.entry, &m.leased, &m.view->lease);
     nt_entry_close(m.entry);
     nt_spans_clear(&m.leased);

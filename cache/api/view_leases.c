@@ -1,12 +1,8 @@
 #include "cache/api/view_leases.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
 #include "cache/store/filelock.h"
 #include "common/fork.h"
@@ -17,8 +13,7 @@ typedef struct holder {
     nt_list link;
     nt_list leases;
     uint64_t nonce;
-    int fd;
-    struct stat file;
+    nt_lock_keeper keeper;
     bool is_forked; /* another process has the same locks, so they end only by being closed */
 } holder;
 
@@ -31,12 +26,6 @@ struct nt_view_lease {
 static nt_lock lock = NT_LOCK_INIT(NT_RANK_VIEW_LEASES);
 static nt_list holders = {&holders, &holders}; /* lock, as is all that they lead to */
 
-bool nt_view_lease_is_needed(const nt_entry *entry)
-{
-    struct statfs status;
-    return fstatfs(entry->map_fd, &status) < 0 || status.f_type == OVERLAYFS_SUPER_MAGIC;
-}
-
 bool nt_view_lease_is_affordable(const nt_entry *entry)
 {
     /* A descriptor is the lowest that was free. */
@@ -45,27 +34,17 @@ bool nt_view_lease_is_affordable(const nt_entry *entry)
     return (rlim_t)entry->map_fd < limit.rlim_cur / 4 * 3;
 }
 
-/* The program may have closed it, and used its number again. */
-static bool is_open(const holder *h)
-{
-    struct stat now;
-    return fstat(h->fd, &now) == 0 && now.st_dev == h->file.st_dev && now.st_ino == h->file.st_ino;
-}
-
 static holder *find_holder(const nt_entry *entry)
 {
     NT_LIST_FOR_EACH (holder, h, &holders, link) {
-        if (h->nonce == entry->header.nonce && !h->is_forked && is_open(h))
+        if (h->nonce == entry->header.nonce && !h->is_forked && nt_lock_keeper_is_open(&h->keeper))
             return h;
     }
     holder *h = calloc(1, sizeof *h);
     if (!h)
         return NULL;
     h->nonce = entry->header.nonce;
-    h->fd = fstat(entry->map_fd, &h->file) == 0
-                ? fcntl(entry->map_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
-                : -1;
-    if (h->fd < 0) {
+    if (!nt_lock_keeper_open(&h->keeper, entry->map_fd)) {
         free(h);
         return NULL;
     }
@@ -86,7 +65,7 @@ nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_v
     if (h)
         nt_list_append(&h->leases, &lease->link);
     NT_EACH_RUN (run, blocks, NT_ALL_BLOCKS)
-        is_kept = is_kept && nt_filelock_try(h->fd, NT_ZONE_LEASE, run, NT_SHARED);
+        is_kept = is_kept && nt_filelock_try(h->keeper.fd, NT_ZONE_LEASE, run, NT_SHARED);
     int code = errno;
     nt_lock_drop(&lock);
     if (!is_kept) {
@@ -107,7 +86,7 @@ static void unlease_unshared(const holder *h, nt_spans *blocks)
         }
     }
     NT_EACH_RUN (run, blocks, hull)
-        nt_filelock_drop(h->fd, NT_ZONE_LEASE, run);
+        nt_filelock_drop(h->keeper.fd, NT_ZONE_LEASE, run);
 }
 
 void nt_view_lease_end(nt_view_lease *lease)
@@ -118,11 +97,10 @@ void nt_view_lease_end(nt_view_lease *lease)
     nt_lock_take(&lock);
     nt_list_remove(&lease->link);
     if (h && nt_list_is_empty(&h->leases)) {
-        if (is_open(h))
-            close(h->fd);
+        nt_lock_keeper_close(&h->keeper);
         nt_list_remove(&h->link);
         free(h);
-    } else if (h && !h->is_forked && is_open(h)) {
+    } else if (h && !h->is_forked && nt_lock_keeper_is_open(&h->keeper)) {
         unlease_unshared(h, &lease->blocks);
     }
     nt_lock_drop(&lock);

@@ -8,8 +8,6 @@
 
 typedef struct nt_view_lease nt_view_lease;
 
-bool nt_view_lease_is_needed(const nt_entry *entry);
-
 /* False if the program has too few descriptors left for one to stay open. */
 bool nt_view_lease_is_affordable(const nt_entry *entry);
 

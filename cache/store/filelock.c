@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
 #include "common/os.h"
 
@@ -71,4 +74,30 @@ nt_span nt_filelock_first_free(int fd, nt_zone zone, nt_span span)
         else
             free_run = (nt_span){taken.end, span.end};
     }
+}
+
+bool nt_filelock_needs_keeper(int fd)
+{
+    struct statfs status;
+    return fstatfs(fd, &status) < 0 || status.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+bool nt_lock_keeper_open(nt_lock_keeper *keeper, int fd)
+{
+    uint32_t offset = (uint32_t)nt_random() | 1;
+    int copy = lseek(fd, offset, SEEK_SET) < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    *keeper = (nt_lock_keeper){copy, copy < 0 ? 0 : offset};
+    return copy >= 0;
+}
+
+bool nt_lock_keeper_is_open(const nt_lock_keeper *keeper)
+{
+    return keeper->offset != 0 && lseek(keeper->fd, 0, SEEK_CUR) == keeper->offset;
+}
+
+void nt_lock_keeper_close(nt_lock_keeper *keeper)
+{
+    if (nt_lock_keeper_is_open(keeper))
+        close(keeper->fd);
+    keeper->offset = 0;
 }

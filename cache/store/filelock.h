@@ -29,4 +29,19 @@ nt_span nt_filelock_find(int fd, nt_zone zone, nt_span span);
 /* The first run within `span` that nobody else has locked; empty if there is none. */
 nt_span nt_filelock_first_free(int fd, nt_zone zone, nt_span span);
 
+/* A mapping keeps its description's locks alive, except on overlayfs, where a descriptor must. */
+bool nt_filelock_needs_keeper(int fd);
+
+/* Such a descriptor. It lies in the program's table, so the program may close it and use its number
+ * again, even for the same file. Its file offset, which nothing else uses, tells it apart. */
+typedef struct nt_lock_keeper {
+    int fd;
+    uint32_t offset; /* random; 0 if there is no descriptor */
+} nt_lock_keeper;
+
+/* Makes one for the description of `fd`. False with errno. */
+bool nt_lock_keeper_open(nt_lock_keeper *keeper, int fd);
+bool nt_lock_keeper_is_open(const nt_lock_keeper *keeper);
+void nt_lock_keeper_close(nt_lock_keeper *keeper);
+
 #endif

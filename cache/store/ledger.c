@@ -154,11 +154,13 @@ uint64_t nt_ledger_anchored_by_others(const nt_ledger *ledger)
     return add_up_slots(ledger, SLOTS);
 }
 
-void *nt_ledger_anchor(nt_ledger *ledger)
+void *nt_ledger_anchor(nt_ledger *ledger, nt_lock_keeper *keeper)
 {
     if (!take_slot(ledger, SLOTS, ledger->reserved_bytes))
         return NULL;
     nt_filelock_drop(ledger->fd, NT_ZONE_RESERVE, nt_span_of(0, SLOTS * SLOT_BYTES));
+    if (nt_filelock_needs_keeper(ledger->fd) && !nt_lock_keeper_open(keeper, ledger->fd))
+        return NULL;
     void *page = mmap(NULL, nt_page_bytes(), PROT_NONE, MAP_SHARED, ledger->fd, 0);
     return page == MAP_FAILED ? NULL : page;
 }

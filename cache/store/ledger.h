@@ -3,7 +3,7 @@
 #ifndef NT_CACHE_STORE_LEDGER_H
 #define NT_CACHE_STORE_LEDGER_H
 
-#include "cache/store/format.h"
+#include "cache/store/filelock.h"
 #include "cache/store/store.h"
 
 typedef struct nt_ledger nt_ledger;
@@ -25,9 +25,9 @@ nt_status nt_ledger_reserve(nt_ledger *ledger, uint64_t bytes);
 uint64_t nt_ledger_reserved_by_others(const nt_ledger *ledger);
 
 /* Says that the reserved bytes are now on disk, in an unlinked file. They count, after the handle
- * is closed and in forked children too, until the page that this returns is unmapped. NULL on
- * failure. */
-void *nt_ledger_anchor(nt_ledger *ledger);
+ * is closed and in forked children too, until the page that this returns is unmapped and
+ * `keeper`, which only some file systems need, is closed. NULL on failure. */
+void *nt_ledger_anchor(nt_ledger *ledger, nt_lock_keeper *keeper);
 uint64_t nt_ledger_anchored_by_others(const nt_ledger *ledger);
 
 /* Asks every process to let go of some blocks of an entry. May be lost: ask again. */
