@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "cache/fetch/disk_credit.h"
 #include "cache/fetch/evict_listener.h"
 #include "cache/fetch/remote_file.h"
 #include "cache/store/names.h"
@@ -187,6 +188,8 @@ void nt_remote_file_attach(nt_remote_file *file)
     nt_error_save(&file->no_entry, has_room ? open_entry(file) : nt_failure());
     restore_note(file);
     if (file->entry) {
+        if (file->entry->used_before_ns == 0)
+            nt_disk_credit_reconsider(); /* it is new, and its files took disk unasked */
         attached_count++;
         note_use(file);
         nt_evict_listener_ensure(&nt_open_files.store, on_ask);

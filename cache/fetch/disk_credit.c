@@ -125,7 +125,8 @@ static void on_reply(nt_message *message)
                      "NT_CACHE_LIMIT allows, and its disk has %s free (%s)",
                      credit.store->root.text, NT_SIZE(space->disk_bytes),
                      NT_SIZE(space->limit_bytes), NT_SIZE(space->free_bytes),
-                     space->disk_bytes + space->reserved_bytes > space->limit_bytes
+                     space->disk_bytes + space->reserved_bytes + space->headroom_bytes >
+                             space->limit_bytes
                          ? "raise NT_CACHE_LIMIT"
                          : "free some of it, or set NT_CACHE_DIR to a larger disk");
         refuse(order->stale_only || (order->urgent && !credit.is_outdated), FULL_MS);

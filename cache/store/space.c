@@ -110,8 +110,8 @@ static nt_status make_index(const nt_store *store, const nt_ledger *ledger,
     return status;
 }
 
-nt_status nt_space_estimate(const nt_store *store, const nt_ledger *ledger,
-                            const nt_claim_on_space *claim, nt_space *space)
+static nt_status estimate(const nt_store *store, const nt_ledger *ledger,
+                          const nt_claim_on_space *claim, nt_space *space)
 {
     nt_index_header index = {0};
     nt_status status = begin_measure(store, ledger, claim ? claim->own_bytes : 0, space);
@@ -127,9 +127,19 @@ nt_status nt_space_estimate(const nt_store *store, const nt_ledger *ledger,
     return claim && needs_index ? make_index(store, ledger, claim, space) : status;
 }
 
+nt_status nt_space_estimate(const nt_store *store, const nt_ledger *ledger,
+                            const nt_claim_on_space *claim, nt_space *space)
+{
+    nt_status status = estimate(store, ledger, claim, space);
+    if (claim && claim->stale_only)
+        space->headroom_bytes = nt_min(space->limit_bytes / 8, NT_MIB);
+    return status;
+}
+
 uint64_t nt_space_excess(const nt_space *space)
 {
-    return nt_max(nt_less(space->disk_bytes + space->reserved_bytes, space->limit_bytes),
+    return nt_max(nt_less(space->disk_bytes + space->reserved_bytes + space->headroom_bytes,
+                          space->limit_bytes),
                   nt_less(space->reserved_bytes + LEFT_FREE_BYTES, space->free_bytes));
 }
 
@@ -252,10 +262,14 @@ nt_status nt_space_make_room(const nt_store *store, nt_ledger *ledger,
         uint64_t excess = nt_space_excess(space);
         if (excess <= claim->spare_bytes)
             break;
-        nt_need need = {.bytes = excess,
+        /* Notes and maps take their disk unasked, and a limit can be lowered. */
+        uint64_t half_bytes = space->headroom_bytes / 2;
+        uint64_t over_bytes =
+            claim->stale_only ? nt_less(space->disk_bytes + half_bytes, space->limit_bytes) : 0;
+        nt_need need = {.bytes = over_bytes > 0 ? over_bytes + half_bytes : excess,
                         .urgent_bytes = claim->urgent ? excess - claim->spare_bytes : 0,
                         .horizon_us = claim->horizon_us,
-                        .stale_only = claim->stale_only,
+                        .stale_only = claim->stale_only && over_bytes == 0,
                         .is_behind = obstacle ? &met.is_behind : NULL};
         status = evict_round(store, ledger, &need, space, &met.unpinned_bytes, &may_find_more);
         if (status == NT_OK)

@@ -14,6 +14,7 @@ typedef struct nt_space {
     uint64_t reserved_bytes;
     uint64_t free_bytes; /* of the file system */
     uint64_t limit_bytes;
+    uint64_t headroom_bytes; /* left by a claim that evicts little, for metadata to come */
 } nt_space;
 
 /* Walks the store, and changes nothing. */

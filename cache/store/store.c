@@ -107,13 +107,13 @@ static nt_status check_owner(const nt_store *store)
         return nt_fail_errno(errno, "cannot use %s", store->entries.text);
     if (status.st_uid != geteuid() && status.st_uid != 0)
         return nt_fail(NT_ERR_DENIED,
-                       "another user can write to %s: it belongs to user %u (chown it to root or "
-                       "to yourself, or set NT_CACHE_DIR to a directory of your own)",
+                       "another user can write to %s: it belongs to user %u (set NT_CACHE_DIR to "
+                       "a directory of your own, or chown it to root or to yourself)",
                        store->entries.text, status.st_uid);
     if (status.st_mode & (S_IWGRP | S_IWOTH))
         return nt_fail(NT_ERR_DENIED,
-                       "another user can write to %s: its mode is %o (chmod -R go-w it, or set "
-                       "NT_CACHE_DIR to a directory of your own)",
+                       "another user can write to %s: its mode is %o (set NT_CACHE_DIR to a "
+                       "directory of your own, or chmod -R go-w it)",
                        store->entries.text, status.st_mode & 07777);
     return NT_OK;
 }

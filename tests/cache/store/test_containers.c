@@ -139,7 +139,7 @@ static void offline_a_cache_that_cannot_be_trusted_is_not_called_empty(void **st
     scan(BLOCK, 1);
     nt_test_text entries = nt_test_format("%s/entries", cache_dir.text);
     assert_int_equal(chmod(entries.text, 0770), 0);
-    assert_offline_open_fails("its mode is 770 (chmod -R go-w it");
+    assert_offline_open_fails("its mode is 770");
     assert_int_equal(chmod(entries.text, 0700), 0);
     if (chown(entries.text, 4321, 4321) == 0)
         assert_offline_open_fails("it belongs to user 4321");

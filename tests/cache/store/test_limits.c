@@ -137,6 +137,10 @@ static void a_cache_smaller_than_memory_keeps_what_fits_and_fetches_no_more_than
         new_run("");
     }
     assert_int_equal(scan(2 * NT_MIB, 2), 0);
+
+    new_run("NT_CACHE_LIMIT=1MiB");
+    scan(2 * NT_MIB, 3);
+    assert_in_range(cache_disk_bytes(), 1, NT_MIB);
 }
 
 static void scattered_touches_cannot_fill_the_cache_with_metadata(void **state)

@@ -91,7 +91,7 @@ def test_a_cache_that_cannot_be_used(nt, tmp_path):
         doctor(nt)["cache"],
         "fail",
         "another user can write",
-        "-> chmod -R go-w it, or set NT_CACHE_DIR",
+        "-> set NT_CACHE_DIR to a directory of your own, or chmod -R go-w it",
     )
     expect(doctor(nt, NT_CACHE_LIMIT="0")["cache"], "note", "NT_CACHE_LIMIT is 0")
 

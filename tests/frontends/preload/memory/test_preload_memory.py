@@ -18,6 +18,7 @@ from harness import BUILD, DEADLINE_S, MIB, wait_until
 GUEST = BUILD / "testbin" / "memory_guest"
 PRELOAD = {"LD_PRELOAD": str(BUILD / "lib" / "libnettensors_preload.so")}
 SMALL_CACHE = {"NT_CACHE_LIMIT": "3M"}
+SMALL_MACHINE = SMALL_CACHE | {"NT_HOST_LIMIT": "6M"}  # or memory would make up for the cache
 SIZE = 6 * MIB + 100
 SCENARIOS = [
     name
@@ -132,7 +133,7 @@ def test_populate_of_more_than_the_cache_holds_is_bounded(guest, origin):
         wait_until(lambda: origin.count("bytes") >= MIB)
         assert origin.count("bytes") <= 3 * MIB
 
-    guest.play_with_pauses("read_ahead_does_not_block", lambda: None, look, **SMALL_CACHE)
+    guest.play_with_pauses("read_ahead_does_not_block", lambda: None, look, **SMALL_MACHINE)
 
 
 def test_locked_pages_stay_while_the_rest_is_evicted(guest, origin):
@@ -141,8 +142,7 @@ def test_locked_pages_stay_while_the_rest_is_evicted(guest, origin):
 
 
 def test_mlock_of_more_than_the_cache_holds_warns_and_goes_on(guest):
-    limits = SMALL_CACHE | {"NT_HOST_LIMIT": "6M"}  # or memory would make up for the cache
-    assert "mlock may keep 1.5 MiB" in guest.play("lock_all_of_it", **limits)
+    assert "mlock may keep 1.5 MiB" in guest.play("lock_all_of_it", **SMALL_MACHINE)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root may lock so much")
