@@ -1,4 +1,5 @@
 /* Where containers put a cache: in an image layer, on overlayfs, and under other owners. */
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -126,6 +127,49 @@ static void views_keep_their_blocks_on_overlayfs(void **state)
     assert_passes_in_a_container(hold_views);
 }
 
+static void close_descriptors_between_views(void *unused)
+{
+    start_container(unused);
+    closefrom(STDERR_FILENO + 1); /* so that both views get the same numbers */
+    ntx_view *first = view_of(0, NT_MIB);
+    closefrom(STDERR_FILENO + 1);
+    ntx_view *second = view_of(2 * NT_MIB, 2 * NT_MIB);
+    ntx_view_free(first);
+    require(data_left_after_a_prune() == 2 * NT_MIB);
+    require(nt_pattern_matches(second->address, 1, 2 * NT_MIB, 2 * NT_MIB));
+}
+
+static void a_view_does_not_rely_on_a_descriptor_that_the_program_closed(void **state)
+{
+    (void)state;
+    assert_passes_in_a_container(close_descriptors_between_views);
+}
+
+static uint64_t counted_disk_bytes(void)
+{
+    ntx_cache_usage usage;
+    require(ntx_cache_measure(&usage) == NT_OK);
+    return nt_round_down(usage.disk_bytes, NT_MIB);
+}
+
+static void hold_a_file_with_no_validator(void *unused)
+{
+    start_container(unused);
+    /* Before Linux 6.10 overlayfs has no unnamed files, and it is held in memory. */
+    bool is_on_disk = open(cache_dir.text, O_TMPFILE | O_RDWR, 0600) >= 0;
+    remote file = map_remote(20 * NT_MIB, 1);
+    require(counted_disk_bytes() == (is_on_disk ? 20 * NT_MIB : 0));
+    nt_free(file.bytes);
+    require(counted_disk_bytes() == 0);
+}
+
+static void a_file_that_is_held_whole_counts_against_the_limit_on_overlayfs(void **state)
+{
+    (void)state;
+    nt_test_server_set(&origin, "validator=none");
+    assert_passes_in_a_container(hold_a_file_with_no_validator);
+}
+
 static void assert_offline_open_fails(const char *words)
 {
     new_run("NT_OFFLINE=1");
@@ -151,6 +195,8 @@ int main(void)
         CACHE_TEST(reading_copies_no_data_out_of_an_image_layer),
         CACHE_TEST(a_reader_follows_a_file_that_another_process_copies_up),
         CACHE_TEST(views_keep_their_blocks_on_overlayfs),
+        CACHE_TEST(a_view_does_not_rely_on_a_descriptor_that_the_program_closed),
+        CACHE_TEST(a_file_that_is_held_whole_counts_against_the_limit_on_overlayfs),
         CACHE_TEST(offline_a_cache_that_cannot_be_trusted_is_not_called_empty),
     };
     return RUN_CACHE_TESTS(tests);
