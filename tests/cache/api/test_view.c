@@ -153,13 +153,14 @@ static void *take_views(void *first_seed)
 static void threads_that_evict_each_other_get_right_views(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=6MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=6MiB NT_HOST_LIMIT=12MiB NT_LOG=off");
     uint64_t first_seeds[] = {0, 0, 1};
     pthread_t threads[NT_COUNT_OF(first_seeds)];
     for (size_t i = 0; i < NT_COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, take_views, &first_seeds[i]), 0);
     for (size_t i = 0; i < NT_COUNT_OF(threads); i++)
         pthread_join(threads[i], NULL);
+    assert_true(counted("cache.evicted_bytes") > 0);
 }
 
 /* With a `context`, lets the replies go first, so that they race with the cancellation. */

@@ -45,7 +45,7 @@ static void a_batch_requests_only_its_holes(void **state)
 static void a_batch_larger_than_the_cache_copies_every_range(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=4MiB");
+    new_run("NT_CACHE_LIMIT=4MiB NT_HOST_LIMIT=8MiB");
     remote files[] = {
         map_remote(300 * BLOCK + 1, 1), map_remote(200 * BLOCK, 2), {malloc(99999), 99999, 3}};
     nt_pattern_fill(files[2].bytes, 3, 0, files[2].size);
@@ -256,7 +256,7 @@ static void an_origin_that_ignores_range_is_streamed_once(void **state)
 static void such_an_origin_also_serves_a_file_larger_than_the_cache(void **state)
 {
     (void)state;
-    new_run("NT_CACHE_LIMIT=8MiB NT_LOG=off");
+    new_run("NT_CACHE_LIMIT=8MiB NT_HOST_LIMIT=16MiB NT_LOG=off");
     nt_test_server_set(&origin, "ranges=0");
     assert_child_passes(start_child(read_from_the_middle_out, NULL));
 }

@@ -20,11 +20,14 @@ static int new_file(void)
 
 static bool has(int fd, size_t offset, const void *bytes, size_t length)
 {
-    char *found = malloc(length);
-    bool is_same = found && pread(fd, found, length, (off_t)offset) == (ssize_t)length &&
-                   memcmp(found, bytes, length) == 0;
-    free(found);
-    return is_same;
+    char found[1 << 16]; /* the heap counts against NT_HOST_LIMIT */
+    for (size_t done = 0; done < length; done += sizeof found) {
+        size_t part = length - done < sizeof found ? length - done : sizeof found;
+        if (pread(fd, found, part, (off_t)(offset + done)) != (ssize_t)part ||
+            memcmp(found, (const char *)bytes + done, part) != 0)
+            return false;
+    }
+    return true;
 }
 
 SCENARIO(write_and_pwrite_are_whole)

@@ -63,7 +63,7 @@ def guest(user, origin):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_link_acts_as_a_local_file(guest, scenario):
     guest.user(GUEST, scenario, guest.copy, guest.copy)
-    guest.play(scenario, **SMALL_CACHE)
+    guest.play(scenario, **SMALL_MACHINE)
 
 
 def test_calls_through_syscall_are_served_alike(guest):
@@ -78,7 +78,7 @@ def test_calls_through_syscall_are_served_alike(guest):
         "write_and_pwrite_are_whole",
         "writev_gathers_from_anywhere",
     ):
-        guest.play(scenario, **SMALL_CACHE, LD_PRELOAD=order)
+        guest.play(scenario, **SMALL_MACHINE, LD_PRELOAD=order)
 
 
 @pytest.mark.parametrize("where", ["memory", "a snapshot"])
@@ -137,7 +137,7 @@ def test_populate_of_more_than_the_cache_holds_is_bounded(guest, origin):
 
 
 def test_locked_pages_stay_while_the_rest_is_evicted(guest, origin):
-    variables = SMALL_CACHE | {"NT_TIMEOUT": "1"}
+    variables = SMALL_MACHINE | {"NT_TIMEOUT": "1"}
     guest.play_with_pauses("locked_pages_need_no_origin", lambda: origin.set("down=1"), **variables)
 
 
