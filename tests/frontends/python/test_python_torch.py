@@ -39,7 +39,9 @@ class Rows:
         return 4
 
     def __getitem__(self, i):
-        return self.model["table1"][i * 200 :][:50].torch().add_(1), self.inherited[i].add_(1)
+        # To send a row, PyTorch's queue would move its whole storage while the next is written.
+        inherited = self.inherited[i].add_(1).clone()
+        return self.model["table1"][i * 200 :][:50].torch().add_(1), inherited
 
 
 def check_workers(served):
