@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "cache/store/filelock.h"
+#include "common/fd_thread.h"
 #include "common/fork.h"
 #include "common/list.h"
 
@@ -13,7 +15,8 @@ typedef struct holder {
     nt_list link;
     nt_list leases;
     uint64_t nonce;
-    nt_lock_keeper keeper;
+    nt_lock_keeper keeper; /* to change the locks by, and for a child to inherit */
+    nt_fd_thread thread;   /* keeps them if the program closes that */
     bool is_forked; /* another process has the same locks, so they end only by being closed */
 } holder;
 
@@ -46,6 +49,12 @@ static holder *find_holder(const nt_entry *entry)
     h->nonce = entry->header.nonce;
     if (!nt_lock_keeper_open(&h->keeper, entry->map_fd)) {
         free(h);
+        return NULL;
+    }
+    if (nt_fd_thread_start(&h->thread, h->keeper.fd) != NT_OK) {
+        nt_lock_keeper_close(&h->keeper);
+        free(h);
+        errno = EAGAIN;
         return NULL;
     }
     nt_list_init(&h->leases);
@@ -97,6 +106,7 @@ void nt_view_lease_end(nt_view_lease *lease)
     nt_lock_take(&lock);
     nt_list_remove(&lease->link);
     if (h && nt_list_is_empty(&h->leases)) {
+        nt_fd_thread_stop(&h->thread);
         nt_lock_keeper_close(&h->keeper);
         nt_list_remove(&h->link);
         free(h);
@@ -108,13 +118,42 @@ void nt_view_lease_end(nt_view_lease *lease)
     free(lease);
 }
 
+/* Nobody can evict these blocks meanwhile, since the thread's description has them too. */
+static void replace_keeper(holder *h)
+{
+    int fd = nt_fd_thread_reopen(&h->thread);
+    if (fd < 0)
+        return;
+    NT_LIST_FOR_EACH (nt_view_lease, lease, &h->leases, link) {
+        NT_EACH_RUN (run, &lease->blocks, NT_ALL_BLOCKS)
+            (void)nt_filelock_try(fd, NT_ZONE_LEASE, run, NT_SHARED);
+    }
+    (void)nt_lock_keeper_open(&h->keeper, fd);
+    close(fd);
+}
+
 static void before_fork(void)
 {
-    NT_LIST_FOR_EACH (holder, h, &holders, link)
+    NT_LIST_FOR_EACH (holder, h, &holders, link) {
         h->is_forked = true;
+        if (!nt_lock_keeper_is_open(&h->keeper))
+            replace_keeper(h);
+    }
+}
+
+/* If no thread can be started, the child still has the descriptor. */
+static void resume_child(void)
+{
+    NT_LIST_FOR_EACH (holder, h, &holders, link) {
+        h->thread.tid = 0;
+        if (nt_lock_keeper_is_open(&h->keeper))
+            (void)nt_fd_thread_start(&h->thread, h->keeper.fd);
+    }
 }
 
 __attribute__((constructor)) static void hook(void)
 {
-    nt_fork_register(NT_RANK_VIEW_LEASES, (nt_fork_hooks){.prepare = before_fork, .lock = &lock});
+    nt_fork_register(
+        NT_RANK_VIEW_LEASES,
+        (nt_fork_hooks){.prepare = before_fork, .resume = resume_child, .lock = &lock});
 }

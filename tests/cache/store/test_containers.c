@@ -1,8 +1,10 @@
 /* Where containers put a cache: in an image layer, on overlayfs, and under other owners. */
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "private/cli.h"
@@ -134,15 +136,38 @@ static void close_descriptors_between_views(void *unused)
     ntx_view *first = view_of(0, NT_MIB);
     closefrom(STDERR_FILENO + 1);
     ntx_view *second = view_of(2 * NT_MIB, 2 * NT_MIB);
+    require(data_left_after_a_prune() == 3 * NT_MIB);
+    require(nt_pattern_matches(first->address, 1, 0, NT_MIB));
     ntx_view_free(first);
     require(data_left_after_a_prune() == 2 * NT_MIB);
     require(nt_pattern_matches(second->address, 1, 2 * NT_MIB, 2 * NT_MIB));
+}
+
+/* As a daemon does, both before and after it forks. */
+static void close_descriptors_around_a_fork(void *unused)
+{
+    start_container(unused);
+    ntx_view *view = view_of(0, NT_MIB);
+    closefrom(STDERR_FILENO + 1);
+    pid_t child = fork();
+    if (child == 0) {
+        closefrom(STDERR_FILENO + 1);
+        raise(SIGSTOP);
+        _exit(!nt_pattern_matches(view->address, 1, 0, NT_MIB));
+    }
+    int status = 0;
+    require(waitpid(child, &status, WUNTRACED) == child);
+    ntx_view_free(view);
+    uint64_t left_bytes = data_left_after_a_prune();
+    require(kill(child, SIGCONT) == 0 && waitpid(child, &status, 0) == child);
+    require(left_bytes == NT_MIB && status == 0);
 }
 
 static void a_view_does_not_rely_on_a_descriptor_that_the_program_closed(void **state)
 {
     (void)state;
     assert_passes_in_a_container(close_descriptors_between_views);
+    assert_passes_in_a_container(close_descriptors_around_a_fork);
 }
 
 static uint64_t counted_disk_bytes(void)
