@@ -7,4 +7,5 @@ if(NT_HAVE_XXH_DISPATCH)
 endif()
 target_link_libraries(nt_core PUBLIC PkgConfig::XXHASH)
 
-nt_add_sources(nt_core store/*.c prefetch/*.c fetch/*.c mapping/*.c pager/*.c admin/*.c api/*.c)
+nt_add_sources(nt_core store/*.c prefetch/*.c fetch/*.c mapping/*.c pager/*.c admin/*.c api/*.c
+               api/open/*.c)

@@ -2,7 +2,7 @@
 #ifndef NT_MODEL_BOX_COPY_H
 #define NT_MODEL_BOX_COPY_H
 
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 
 typedef struct nt_box {
     size_t rank;

@@ -2,7 +2,7 @@
 #ifndef NT_MODEL_FILES_H
 #define NT_MODEL_FILES_H
 
-#include "cache/api/version_set.h"
+#include "cache/api/open/version_set.h"
 #include "cache/store/checksum.h"
 #include "model/read_headers.h"
 

@@ -2,7 +2,7 @@
 #ifndef NT_MODEL_INFLATE_H
 #define NT_MODEL_INFLATE_H
 
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 #include "private/common.h"
 
 /* The ranges are of one tensor, by rising offset. */

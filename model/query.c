@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "model/formats/dtype.h"
+#include "model/formats/table/dtype.h"
 #include "model/model.h"
 #include "private/cli.h"
 

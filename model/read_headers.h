@@ -2,7 +2,7 @@
 #ifndef NT_MODEL_READ_HEADERS_H
 #define NT_MODEL_READ_HEADERS_H
 
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 
 #define NT_CHUNK_END_BYTES NT_KIB /* a chunk is a zip archive, with little at either end */
 

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #include "common/os.h"
-#include "model/formats/dtype.h"
 #include "model/formats/formats.h"
+#include "model/formats/table/dtype.h"
 
 #define MAGIC "\x93NUMPY"
 #define MAX_DATA_BYTES ((uint64_t)1 << 47)

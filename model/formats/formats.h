@@ -4,7 +4,7 @@
 #ifndef NT_MODEL_FORMATS_FORMATS_H
 #define NT_MODEL_FORMATS_FORMATS_H
 
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 
 typedef struct nt_input_piece {
     nt_file_range range;

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "model/formats/formats.h"
-#include "model/formats/value.h"
+#include "model/formats/table/value.h"
 
 enum {
     DEFAULT_ALIGNMENT = 32,

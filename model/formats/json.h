@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 
 typedef struct nt_json {
     const char *text;

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "model/formats/dtype.h"
-#include "model/formats/header.h"
+#include "model/formats/table/dtype.h"
+#include "model/formats/table/header.h"
 
 enum {
     MAX_SPELLING_BYTES = 32

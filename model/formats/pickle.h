@@ -3,7 +3,7 @@
 #ifndef NT_MODEL_FORMATS_PICKLE_H
 #define NT_MODEL_FORMATS_PICKLE_H
 
-#include "model/formats/arena.h"
+#include "model/formats/table/arena.h"
 
 typedef enum nt_py_kind {
     NT_PY_NONE,

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "model/formats/table/value.h"
 #include "model/formats/torch.h"
-#include "model/formats/value.h"
 
 typedef struct walk {
     const nt_input *input;

@@ -1,4 +1,4 @@
-#include "cache/api/hub_refs.h"
+#include "cache/api/open/hub_refs.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 /* Memory for many small things that are all freed together. All zero is an empty arena. */
-#ifndef NT_MODEL_FORMATS_ARENA_H
-#define NT_MODEL_FORMATS_ARENA_H
+#ifndef NT_MODEL_FORMATS_TABLE_ARENA_H
+#define NT_MODEL_FORMATS_TABLE_ARENA_H
 
 #include "common/error.h"
 

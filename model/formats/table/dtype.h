@@ -1,6 +1,6 @@
 /* The element types of the formats, under one set of names. */
-#ifndef NT_MODEL_FORMATS_DTYPE_H
-#define NT_MODEL_FORMATS_DTYPE_H
+#ifndef NT_MODEL_FORMATS_TABLE_DTYPE_H
+#define NT_MODEL_FORMATS_TABLE_DTYPE_H
 
 #include "common/util.h"
 

@@ -1,10 +1,10 @@
-#include "cache/api/lookup.h"
+#include "cache/api/open/lookup.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cache/api/last_seen.h"
-#include "cache/api/upgrade.h"
+#include "cache/api/open/last_seen.h"
+#include "cache/api/open/upgrade.h"
 #include "cache/origin/identity.h"
 #include "cache/origin/locator.h"
 

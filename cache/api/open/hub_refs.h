@@ -2,8 +2,8 @@
  * a repository's files: the newer of what our cache and the user's Hub cache last saw. But a Hub
  * cache with only a part of its commit does not hide a model that we hold, or else our
  * largest file. */
-#ifndef NT_CACHE_API_HUB_REFS_H
-#define NT_CACHE_API_HUB_REFS_H
+#ifndef NT_CACHE_API_OPEN_HUB_REFS_H
+#define NT_CACHE_API_OPEN_HUB_REFS_H
 
 #include "cache/origin/locator.h"
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cache/api/cache.h"
-#include "cache/api/lookup.h"
+#include "cache/api/open/lookup.h"
 #include "cache/api/snapshot.h"
 #include "cache/fetch/remote_file.h"
 #include "cache/mapping/segv_host.h"

@@ -1,4 +1,4 @@
-#include "model/formats/dtype.h"
+#include "model/formats/table/dtype.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "model/formats/value.h"
+#include "model/formats/table/value.h"
 
 #include <string.h>
 

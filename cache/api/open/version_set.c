@@ -1,10 +1,10 @@
-#include "cache/api/version_set.h"
+#include "cache/api/open/version_set.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cache/api/last_seen.h"
+#include "cache/api/open/last_seen.h"
 #include "cache/api/snapshot.h"
 #include "cache/fetch/remote_file.h"
 #include "cache/origin/identity.h"

@@ -6,8 +6,8 @@
  * 2. Once all are open, the origin is asked about each again. If none has changed, there was a
  *    moment between the two rounds at which all were current.
  * 3. Such a set is recorded as one, and only a recorded set is fallen back on. */
-#ifndef NT_CACHE_API_VERSION_SET_H
-#define NT_CACHE_API_VERSION_SET_H
+#ifndef NT_CACHE_API_OPEN_VERSION_SET_H
+#define NT_CACHE_API_OPEN_VERSION_SET_H
 
 #include "cache/origin/origin.h"
 #include "cache/origin/policy/buffer.h"

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "cache/api/cache.h"
-#include "cache/api/last_seen.h"
-#include "cache/api/version_set.h"
+#include "cache/api/open/last_seen.h"
+#include "cache/api/open/version_set.h"
 #include "cache/pager/lifecycle.h"
 #include "cache/pager/net_job.h"
 

@@ -1,10 +1,10 @@
 /* The table that a model file's header describes, and how the parsers fill it. */
-#ifndef NT_MODEL_FORMATS_HEADER_H
-#define NT_MODEL_FORMATS_HEADER_H
+#ifndef NT_MODEL_FORMATS_TABLE_HEADER_H
+#define NT_MODEL_FORMATS_TABLE_HEADER_H
 
-#include "model/formats/arena.h"
 #include "model/formats/bounds.h"
-#include "model/formats/dtype.h"
+#include "model/formats/table/arena.h"
+#include "model/formats/table/dtype.h"
 #include "nettensors/model.h"
 
 typedef enum nt_format {

@@ -1,4 +1,4 @@
-#include "cache/api/upgrade.h"
+#include "cache/api/open/upgrade.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
-#include "cache/api/last_seen.h"
+#include "cache/api/open/last_seen.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cache/api/hub_refs.h"
+#include "cache/api/open/hub_refs.h"
 #include "cache/fetch/remote_file.h"
 #include "cache/origin/hub/hub.h"
 #include "cache/origin/hub/user_cache.h"

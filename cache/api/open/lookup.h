@@ -1,9 +1,9 @@
 /* Which version of a file to open: the one that its origin names, or if that cannot be asked, the
  * one last seen. In two steps, so that many can be asked for at once. */
-#ifndef NT_CACHE_API_LOOKUP_H
-#define NT_CACHE_API_LOOKUP_H
+#ifndef NT_CACHE_API_OPEN_LOOKUP_H
+#define NT_CACHE_API_OPEN_LOOKUP_H
 
-#include "cache/api/version_set.h"
+#include "cache/api/open/version_set.h"
 #include "cache/pager/net_job.h"
 #include "cache/store/store.h"
 

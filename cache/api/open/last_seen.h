@@ -1,7 +1,7 @@
 /* What a URL named when its origin was last asked: a file's version, or a listing. Recalling gives
  * text for free(), or NULL. Remembering is best effort. The lifecycle must have been entered. */
-#ifndef NT_CACHE_API_LAST_SEEN_H
-#define NT_CACHE_API_LAST_SEEN_H
+#ifndef NT_CACHE_API_OPEN_LAST_SEEN_H
+#define NT_CACHE_API_OPEN_LAST_SEEN_H
 
 #include "cache/origin/origin.h"
 #include "cache/store/store.h"

@@ -3,8 +3,8 @@
  * All is unaligned and in the host's byte order. A number takes its own width. A text is a uint32
  * length, the bytes and a NUL. An array is its items' type in one byte, their uint32 count, their
  * uint32 size in bytes, and the items. */
-#ifndef NT_MODEL_FORMATS_VALUE_H
-#define NT_MODEL_FORMATS_VALUE_H
+#ifndef NT_MODEL_FORMATS_TABLE_VALUE_H
+#define NT_MODEL_FORMATS_TABLE_VALUE_H
 
 #include "common/util.h"
 #include "nettensors/model.h"

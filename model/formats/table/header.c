@@ -1,4 +1,4 @@
-#include "model/formats/header.h"
+#include "model/formats/table/header.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/array.h"
-#include "model/formats/value.h"
+#include "model/formats/table/value.h"
 
 void nt_header_free(nt_header *header)
 {

@@ -1,4 +1,4 @@
-#include "model/formats/arena.h"
+#include "model/formats/table/arena.h"
 
 #include <stdlib.h>
 #include <string.h>

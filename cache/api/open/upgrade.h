@@ -2,8 +2,8 @@
  * most of its parameters, and NT_HEADERS, and they held an unsalted hash of a URL's secrets. Only
  * the URL, with its secrets, and the origin's answer give the new key. So each file is carried over
  * when it is next opened online, and until then it is used where it lies. */
-#ifndef NT_CACHE_API_UPGRADE_H
-#define NT_CACHE_API_UPGRADE_H
+#ifndef NT_CACHE_API_OPEN_UPGRADE_H
+#define NT_CACHE_API_OPEN_UPGRADE_H
 
 #include "cache/origin/origin.h"
 
