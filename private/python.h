@@ -115,7 +115,7 @@ NT_API nt_status ntx_upload(const nt_range *ranges, size_t count, int device, vo
 NT_API nt_status ntx_segment_take(size_t bytes, int device, void *stream, void **address);
 NT_API void *ntx_segment_alloc(size_t bytes, int device, void *stream);
 
-/* Waits for the segment's stream, and gives the memory back to the runtime. */
+/* Waits for the device, and gives the memory back to the runtime. */
 NT_API void ntx_segment_free(void *address, size_t bytes, int device, void *stream);
 
 /* One tensor's memory, for work that is queued on `stream` from now on. It may be what that stream

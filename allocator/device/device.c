@@ -201,6 +201,13 @@ nt_status nt_device_drain(nt_device *device, void *stream)
     RETURN_CALL(device, "wait for a stream", drain(stream));
 }
 
+nt_status nt_device_drain_all(nt_device *device)
+{
+    if (!device->backend->drain_all)
+        return NT_OK;
+    RETURN_CALL(device, "wait for all streams", drain_all());
+}
+
 void nt_device_drop(nt_device *device, void *event)
 {
     if (!nt_devices_are_lost() && nt_gc_enter_runtime()) {

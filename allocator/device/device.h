@@ -63,6 +63,7 @@ nt_status nt_device_record(nt_device *device, void *stream, void **event);
 nt_status nt_device_poll(nt_device *device, void *event, bool *is_done);
 nt_status nt_device_follow(nt_device *device, void *stream, void *event);
 nt_status nt_device_drain(nt_device *device, void *stream);
+nt_status nt_device_drain_all(nt_device *device);
 void nt_device_drop(nt_device *device, void *event);
 
 #endif

@@ -70,6 +70,62 @@ static bool demote_and_unlock(nt_device *device, nt_replica *victim, nt_status *
     return true;
 }
 
+/* ---- Stranding, under nt_pairs_lock and the pool's lock */
+
+static bool is_close_fit(const nt_segment *segment, size_t bytes)
+{
+    return segment->extent.bytes - bytes <= segment->pool->limits.stranded_bytes;
+}
+
+/* Of the chunks that cannot be evicted now. */
+static uint64_t held_bytes_in(const nt_segment *segment)
+{
+    uint64_t bytes = 0;
+    for (const nt_chunk *chunk = segment->first; chunk; chunk = chunk->after) {
+        void *holder = chunk->is_free ? NULL : NT_LOAD(chunk->holder);
+        if (holder && (holder == &nt_unevictable || !may_leave(holder)))
+            bytes += chunk->bytes;
+    }
+    return bytes;
+}
+
+/* What the limit has left beside all that held chunks keep, and one more request: as large as the
+ * largest segment, or as half of what copies can have. */
+static uint64_t spare_bytes(const nt_device *device, const nt_pool *pool)
+{
+    uint64_t usable_bytes = nt_less(nt_device_limit_bytes(device), device->granted_bytes);
+    uint64_t kept_bytes = device->held_bytes;
+    uint64_t next_bytes = usable_bytes / 2;
+    NT_LIST_FOR_EACH (nt_segment, segment, &pool->segments, link) {
+        uint64_t held_bytes = is_close_fit(segment, 0) ? 0 : held_bytes_in(segment);
+        kept_bytes += held_bytes > 0 ? segment->extent.bytes - held_bytes : 0;
+        next_bytes = nt_max(next_bytes, segment->extent.bytes);
+    }
+    return nt_less(usable_bytes, kept_bytes + next_bytes);
+}
+
+static bool may_hold_in(const nt_device *device, const nt_segment *segment, size_t bytes,
+                        nt_fit fit)
+{
+    if (fit == NT_FIT_ANY || is_close_fit(segment, bytes))
+        return true;
+    return fit == NT_FIT_SPARE && (held_bytes_in(segment) > 0 ||
+                                   segment->extent.bytes <= spare_bytes(device, segment->pool));
+}
+
+bool nt_replica_would_strand(const nt_replica *replica)
+{
+    if (!may_leave(replica))
+        return false;
+    const nt_segment *segment = replica->chunk->segment;
+    nt_lock_take(&nt_pairs_lock);
+    nt_lock_take(segment->pool->lock);
+    bool may_stay = may_hold_in(replica->device, segment, replica->chunk->bytes, NT_FIT_SPARE);
+    nt_lock_drop(segment->pool->lock);
+    nt_lock_drop(&nt_pairs_lock);
+    return !may_stay;
+}
+
 /* ---- Choosing a run, under nt_pairs_lock and the pool's lock */
 
 /* A chunk's score says how gladly we would take it, and a run's is that of its lowest. */
@@ -134,6 +190,12 @@ static chunk_run measure(run_search *self, nt_chunk *first, size_t bytes, uint64
     return (chunk_run){.score = MUST_STAY, .last = found.last};
 }
 
+static bool suits(const run_search *self, const nt_segment *segment)
+{
+    return segment->extent.bytes >= self->request.bytes &&
+           may_hold_in(self->device, segment, self->request.bytes, self->request.fit);
+}
+
 static void search_segment(run_search *self, const nt_segment *segment)
 {
     for (nt_chunk *first = segment->first; first;) {
@@ -150,7 +212,7 @@ static void search_once(run_search *self, const nt_segment *segment, const nt_se
     size_t at = 0;
     while (at < *seen_count && seen[at] != segment)
         at++;
-    if (at == *seen_count && segment->extent.bytes >= self->request.bytes) {
+    if (at == *seen_count && suits(self, segment)) {
         seen[(*seen_count)++] = segment;
         search_segment(self, segment);
     }
@@ -179,17 +241,17 @@ static bool search_quickly(run_search *self, const nt_pool *pool)
 }
 
 /* Reusing what is there comes before replacing it, unless that would leave an eighth of the limit
- * unused, as it may once a model with larger tensors has come. Segments are thus only ever replaced
- * by larger ones, which comes to an end. False if they are to be replaced. */
+ * unused, as it may once a model with tensors of other sizes has come. False if segments are to be
+ * replaced. */
 static bool search_fully(run_search *self, nt_pool *pool)
 {
     size_t bytes = self->request.bytes;
     uint64_t unused_bytes = self->request.room_bytes;
-    bool has_large_enough = false;
+    bool has_suitable = false;
     NT_LIST_FOR_EACH (nt_segment, segment, &pool->segments, link) {
         size_t whole = segment->extent.bytes;
-        has_large_enough |= whole >= bytes;
-        if (whole >= bytes) {
+        if (suits(self, segment)) {
+            has_suitable = true;
             search_segment(self, segment);
         } else {
             uint64_t score = measure(self, segment->first, whole, MUST_STAY).score;
@@ -198,7 +260,7 @@ static bool search_fully(run_search *self, nt_pool *pool)
     }
     bool is_wasteful = unused_bytes > self->request.room_bytes &&
                        unused_bytes >= nt_max(bytes, nt_device_limit_bytes(self->device) / 8);
-    return has_large_enough && (!is_wasteful || is_unwanted(self->best.score));
+    return has_suitable && (!is_wasteful || is_unwanted(self->best.score));
 }
 
 /* A full search of thousands of chunks takes as long as an upload, so the more there are, the more
@@ -219,31 +281,33 @@ static nt_run_outcome choose_run(run_search *self, nt_pool *pool)
     nt_segment *segment = self->best.last->segment;
     nt_list_remove(&segment->link);
     nt_list_append(&pool->segments, &segment->link);
-    if (self->best.score == FREE) { /* a take looks only at the first few of a bin */
-        nt_bins_remove(&pool->bins, self->best.last);
-        nt_bins_add(&pool->bins, self->best.last);
-    }
     return self->best.victim ? NT_RUN_DEMOTED : NT_RUN_COMING;
 }
 
 nt_run_outcome nt_evict_for_run(nt_device *device, nt_pool *pool, nt_run_request request,
-                                nt_status *status)
+                                nt_chunk **chunk, nt_status *status)
 {
     nt_lock_take(&nt_pairs_lock);
     run_search self = {.device = device, .request = request, .now_ns = nt_now_ns()};
     nt_lock_take(pool->lock);
     nt_run_outcome outcome = choose_run(&self, pool);
+    if (outcome == NT_RUN_COMING && self.best.score == FREE)
+        *chunk = nt_pool_carve(self.best.last, request.bytes);
     nt_lock_drop(pool->lock);
     (void)demote_and_unlock(device, outcome == NT_RUN_DEMOTED ? self.best.victim : NULL, status);
     return outcome;
 }
 
+/* A copy that is due and takes most of the device goes last: to get it back, all else must go. */
 static void choose_segment(run_search *self, nt_pool *pool)
 {
+    uint64_t half_bytes = nt_device_limit_bytes(self->device) / 2;
     nt_lock_take(pool->lock);
     NT_LIST_FOR_EACH (nt_segment, segment, &pool->segments, link) {
         chunk_run found = measure(self, segment->first, segment->extent.bytes, self->best.score);
-        if (found.victim)
+        if (segment->extent.bytes > half_bytes && found.score > RANKED && !is_unwanted(found.score))
+            found.score = self->request.spare_awaited ? MUST_STAY : RANKED;
+        if (found.victim && found.score > self->best.score)
             self->best = found;
     }
     nt_lock_drop(pool->lock);

@@ -21,6 +21,11 @@ nt_usage nt_policy_miss(nt_history *history, uint64_t key)
     return (nt_usage){.last = last, .count = history->ghosts[key % NT_GHOSTS].count};
 }
 
+bool nt_policy_is_new(const nt_history *history, uint64_t key)
+{
+    return history->ghosts[key % NT_GHOSTS].last == 0;
+}
+
 void nt_policy_use(nt_history *history, nt_usage *usage)
 {
     history->now++;

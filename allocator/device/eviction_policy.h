@@ -39,6 +39,9 @@ uint64_t nt_policy_key(uint64_t point_id, size_t offset);
 /* A range is wanted that has no copy. Call this before making room for it. */
 nt_usage nt_policy_miss(nt_history *history, uint64_t key);
 
+/* Whether the range was never evicted, for certain: its ghost may have lost its place. */
+bool nt_policy_is_new(const nt_history *history, uint64_t key);
+
 void nt_policy_use(nt_history *history, nt_usage *usage);
 void nt_policy_promote(nt_history *history, nt_usage *usage);
 void nt_policy_evict(nt_history *history, uint64_t key, const nt_usage *usage);

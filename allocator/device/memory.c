@@ -264,6 +264,7 @@ typedef struct chunk_request {
     nt_pool *pool; /* its own */
     size_t bytes;
     nt_urgency urgency;
+    nt_fit fit;
     nt_reclaim_state reclaim;
     nt_shortage shortage; /* what ran out last */
     bool has_freed_segments;
@@ -297,8 +298,7 @@ static nt_status add_segment(chunk_request *self, nt_pool *pool, size_t bytes, n
     return status;
 }
 
-/* The limit falls as others take more of the device, and then we give way. A segment that replaces
- * others takes all their room, so that no sliver is left to be allocated later. */
+/* The limit falls as others take more of the device, and then we give way. */
 static nt_status grow(chunk_request *self)
 {
     nt_device *device = self->device;
@@ -309,11 +309,6 @@ static nt_status grow(chunk_request *self)
     if (status != NT_OK)
         return status;
     uint64_t room = room_bytes(device);
-    if (self->has_freed_segments && room >= self->bytes) {
-        status = add_segment(self, &device->large_pool, room, &self->chunk);
-        if (status != NT_ERR_NO_MEMORY)
-            return status;
-    }
     size_t rounded = nt_round_up(self->bytes, step_bytes(device));
     return add_segment(self, self->pool, rounded <= room ? rounded : self->bytes, &self->chunk);
 }
@@ -327,21 +322,24 @@ static bool is_at_limit(const chunk_request *self)
 static void take_up_the_rest(const chunk_request *self)
 {
     chunk_request rest = *self;
-    uint64_t room = room_bytes(self->device);
-    if (is_at_limit(self) && room > 0 && room < self->bytes)
-        (void)add_segment(&rest, &self->device->large_pool, room, NULL);
+    nt_device *device = self->device;
+    uint64_t most =
+        nt_max(self->bytes, nt_round_down(nt_device_limit_bytes(device) / 8, UNIT_BYTES));
+    for (uint64_t room; (room = room_bytes(device)) > 0;) {
+        if (add_segment(&rest, &device->large_pool, nt_min(room, most), NULL) != NT_OK)
+            return;
+    }
 }
 
-/* Takes any chunk that fits, however large its segment; or else works towards one. */
+/* Takes a chunk, or else works towards one. */
 static nt_run_outcome reuse_in(chunk_request *self, nt_pool *pool, nt_status *status)
 {
-    self->chunk =
-        nt_pool_take(pool, &(nt_take){.bytes = self->bytes, .max_segment_bytes = SIZE_MAX});
     nt_run_request wanted = {.bytes = self->bytes,
                              .room_bytes = is_at_limit(self) ? room_bytes(self->device) : 0,
                              .spare_awaited = self->reclaim.spare_awaited,
+                             .fit = self->fit,
                              .is_patient = nt_now_ms() < self->reclaim.wait_until_ms};
-    return self->chunk ? NT_RUN_COMING : nt_evict_for_run(self->device, pool, wanted, status);
+    return nt_evict_for_run(self->device, pool, wanted, &self->chunk, status);
 }
 
 /* One step towards room, which may already set the chunk. */
@@ -360,9 +358,14 @@ static nt_status make_room(chunk_request *self)
         return nt_reclaim_fail(&self->reclaim, self->shortage);
     if (outcome >= NT_RUN_BLOCKED) {
         self->has_freed_segments = is_at_limit(self);
-        return nt_reclaim_step(&self->reclaim, self->shortage);
+        status = nt_reclaim_step(&self->reclaim, self->shortage);
+        if (status != NT_ERR_NO_MEMORY || self->reclaim.spare_awaited || self->fit == NT_FIT_ANY)
+            return status;
+        self->fit = NT_FIT_ANY; /* rather than fail */
+        return NT_OK;
     }
-    take_up_the_rest(self);
+    if (is_at_limit(self) && room_bytes(device) < self->bytes)
+        take_up_the_rest(self);
     if (outcome == NT_RUN_DEMOTED && status == NT_OK)
         nt_reclaim_extend_wait(&self->reclaim);
     else if (!self->chunk && (status == NT_OK || status == NT_ERR_BUSY))
@@ -370,19 +373,23 @@ static nt_status make_room(chunk_request *self)
     return status == NT_ERR_BUSY ? NT_OK : status;
 }
 
+/* Whether a much larger segment may be cut is for eviction.h to say. */
 static nt_chunk *take_cached(const chunk_request *self)
 {
     nt_pending_retire_oldest();
-    return nt_pool_take(self->pool, &(nt_take){.bytes = self->bytes});
+    size_t most = self->bytes + self->pool->limits.stranded_bytes;
+    return nt_pool_take(self->pool, &(nt_take){.bytes = self->bytes, .max_segment_bytes = most});
 }
 
 nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt_chunk **chunk)
 {
     /* Past this no device has room, and rounding up could overflow. */
-    chunk_request self = {.device = device,
-                          .bytes = nt_round_up(nt_min(bytes, (uint64_t)1 << 47), UNIT_BYTES),
-                          .urgency = urgency,
-                          .reclaim = {.asked_bytes = bytes, .spare_awaited = urgency != NT_NEEDED}};
+    chunk_request self = {
+        .device = device,
+        .bytes = nt_round_up(nt_min(bytes, (uint64_t)1 << 47), UNIT_BYTES),
+        .urgency = urgency,
+        .fit = urgency == NT_GRANTED ? NT_FIT_CLOSE : NT_FIT_SPARE,
+        .reclaim = {.asked_bytes = bytes, .spare_awaited = urgency >= NT_PROMOTED}};
     self.pool = self.bytes <= step_bytes(device) / 2 ? &device->small_pool : &device->large_pool;
     nt_status status = NT_OK;
     bool has_grown = false;
@@ -392,6 +399,8 @@ nt_status nt_device_take(nt_device *device, size_t bytes, nt_urgency urgency, nt
         if (status == NT_ERR_NO_MEMORY)
             status = make_room(&self);
     }
+    if (has_grown && self.has_freed_segments)
+        take_up_the_rest(&self);
     bool is_hit = self.chunk && !has_grown;
     nt_stats_add_on(device->number, is_hit ? NT_STAT_DEVICE_HITS : NT_STAT_DEVICE_MISSES, 1);
     if (self.chunk)

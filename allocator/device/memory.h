@@ -25,6 +25,7 @@ uint64_t nt_device_limit_bytes(const nt_device *device);
 nt_status nt_device_survey(nt_device *device, uint64_t *free_bytes);
 
 typedef enum nt_urgency {
+    NT_GRANTED, /* may be held for good, so a much larger segment is its last resort */
     NT_NEEDED,
     NT_PROMOTED,      /* evicts no copy that was promoted and is yet to be used */
     NT_PROMOTED_AGAIN /* nor, since this is a loop, replaces a segment if it could wait for one */

@@ -145,9 +145,10 @@ static nt_status take_memory(nt_replica *replica, nt_purpose purpose, bool needs
     if (replica->is_in_host_memory)
         return take_reachable_memory(replica);
     nt_lock_take(&nt_pairs_lock);
-    replica->usage = nt_policy_miss(&device->history, key_of(replica->pair, replica->span));
+    uint64_t key = key_of(replica->pair, replica->span);
+    replica->usage = nt_policy_miss(&device->history, key);
+    nt_urgency urgency = nt_policy_is_new(&device->history, key) ? NT_PROMOTED : NT_PROMOTED_AGAIN;
     nt_lock_drop(&nt_pairs_lock);
-    nt_urgency urgency = replica->usage.last ? NT_PROMOTED_AGAIN : NT_PROMOTED;
     status = nt_device_take(device, nt_span_count(replica->span),
                             purpose == NT_FOR_PROMOTION ? urgency : NT_NEEDED, &replica->chunk);
     if (status == NT_OK)
@@ -204,6 +205,10 @@ nt_status nt_replica_place(nt_pair *pair, nt_device *device, nt_span span, nt_pu
                            nt_replica **replica)
 {
     *replica = nt_pair_find_replica(pair, device, span);
+    if (*replica && purpose == NT_FOR_USE && nt_replica_would_strand(*replica) &&
+        !nt_transfer_write_back_would_wait(*replica, (*replica)->span) &&
+        nt_replica_demote(*replica) == NT_OK)
+        *replica = NULL;
     nt_status status = *replica ? NT_OK : make(pair, device, span, purpose, replica);
     if (status == NT_OK && purpose == NT_FOR_PROMOTION) {
         nt_lock_take(&nt_pairs_lock);

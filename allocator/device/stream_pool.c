@@ -99,8 +99,8 @@ static nt_status grow(const stream_pools *self, nt_pool *pool, size_t bytes, nt_
     if (!segment)
         return nt_fail_heap();
     *segment = (loan){.borrower = self};
-    nt_status status = nt_device_take(self->device, nt_round_up(bytes, self->step_bytes), NT_NEEDED,
-                                      &segment->chunk);
+    nt_status status = nt_device_take(self->device, nt_round_up(bytes, self->step_bytes),
+                                      NT_GRANTED, &segment->chunk);
     if (status == NT_OK) {
         nt_chunk *lent = segment->chunk;
         nt_extent extent = {.base = lent->base, .bytes = lent->bytes, .cookie = segment};

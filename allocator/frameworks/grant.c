@@ -98,13 +98,23 @@ nt_grant *nt_grant_remove(const void *address)
     return self;
 }
 
+/* The thread that frees may not be the one whose stream was meant. The legacy stream waits for
+ * every thread's. */
+static void *stream_to_fence(const nt_grant *self, const nt_grant_user *user)
+{
+    return user->stream == NT_PER_THREAD_STREAM ? self->device->handles.default_stream
+                                                : user->stream;
+}
+
 static nt_status give_back(const nt_grant *self, nt_grant_end when)
 {
     nt_fences fences = {0};
     nt_status status = self->has_lost_track ? nt_fail_heap() : NT_OK;
     for (const nt_grant_user *each = when == NT_GRANT_AT_ONCE ? NULL : &self->owner;
          each && status == NT_OK; each = each->next)
-        status = nt_fences_add(&fences, self->device, each->stream, true);
+        status = nt_fences_add(&fences, self->device, stream_to_fence(self, each), true);
+    if (status == NT_OK && when == NT_GRANT_AFTER_WAITING)
+        status = nt_device_drain_all(self->device);
     if (status != NT_OK) {
         nt_fences_forget(&fences);
         return status;

@@ -6,6 +6,9 @@
 #include "allocator/device/device.h"
 #include "allocator/device/fence.h"
 
+/* cudaStreamPerThread. It names another stream on each thread, so it cannot have a stream pool. */
+#define NT_PER_THREAD_STREAM ((void *)2)
+
 typedef struct nt_grant_user {
     struct nt_grant_user *next;
     void *stream;
@@ -36,7 +39,7 @@ nt_grant *nt_grant_remove(const void *address);
 typedef enum nt_grant_end {
     NT_GRANT_AT_ONCE,
     NT_GRANT_BEHIND_STREAMS, /* once they have finished what is on them by now */
-    NT_GRANT_AFTER_WAITING   /* the same, but before the call returns */
+    NT_GRANT_AFTER_WAITING   /* and every other stream too, before the call returns */
 } nt_grant_end;
 
 void nt_grant_close(nt_grant *grant, nt_grant_end when);

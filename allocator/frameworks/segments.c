@@ -12,7 +12,7 @@ nt_status ntx_segment_take(size_t bytes, int number, void *stream, void **addres
     if (bytes == 0)
         return NT_OK;
     if (nt_device_get(number, &device) != NT_OK ||
-        nt_device_take(device, bytes, NT_NEEDED, &chunk) != NT_OK)
+        nt_device_take(device, bytes, NT_GRANTED, &chunk) != NT_OK)
         return nt_failure();
     *address = nt_grant_open(device, chunk, stream);
     return *address ? NT_OK : nt_failure();
@@ -26,7 +26,8 @@ void *ntx_segment_alloc(size_t bytes, int device, void *stream)
     return address;
 }
 
-/* A pool frees only when it is told to, or is short: so someone is waiting for this memory. */
+/* A pool frees only when it is told to, or is short: so someone is waiting for this memory. It
+ * counts on cudaFree to wait for streams that it never named, such as one that replays a graph. */
 void ntx_segment_free(void *address, size_t bytes, int device, void *stream)
 {
     (void)bytes, (void)device, (void)stream;

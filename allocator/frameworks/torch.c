@@ -8,9 +8,6 @@
 #include "nettensors/device.h"
 #include "private/python.h"
 
-/* cudaStreamPerThread. It names another stream on each thread, so it cannot have a stream pool. */
-#define PER_THREAD_STREAM ((void *)2)
-
 static ntx_torch_usage usages[NT_MAX_DEVICES]; /* under nt_pairs_lock */
 static ntx_torch_check_fn *_Atomic check;
 static _Atomic unsigned capture_count;
@@ -97,8 +94,8 @@ static nt_status take(nt_device *device, void *stream, size_t bytes, nt_chunk **
 {
     if (refuse_capture(device, stream) != NT_OK)
         return nt_failure();
-    nt_status status = stream == PER_THREAD_STREAM
-                           ? nt_device_take(device, bytes, NT_NEEDED, chunk)
+    nt_status status = stream == NT_PER_THREAD_STREAM
+                           ? nt_device_take(device, bytes, NT_GRANTED, chunk)
                            : nt_stream_pool_take(device, stream, bytes, chunk);
     if (status == NT_ERR_NO_MEMORY) {
         nt_lock_take(&nt_pairs_lock);
@@ -149,7 +146,7 @@ void ntx_torch_free(void *address, size_t bytes, int device, void *stream)
     if (!grant)
         return;
     count_tensor(grant->device, grant->chunk, UINT64_MAX);
-    bool is_one_streams = !grant->owner.next && grant->owner.stream != PER_THREAD_STREAM;
+    bool is_one_streams = !grant->owner.next && grant->owner.stream != NT_PER_THREAD_STREAM;
     nt_grant_close(grant, is_one_streams ? NT_GRANT_AT_ONCE : NT_GRANT_BEHIND_STREAMS);
 }
 

@@ -192,6 +192,11 @@ nt_chunk *nt_pool_take(nt_pool *pool, nt_take *take)
     return chunk;
 }
 
+nt_chunk *nt_pool_carve(nt_chunk *chunk, size_t bytes)
+{
+    return carve(chunk->segment->pool, chunk, 0, &(nt_take){.bytes = bytes});
+}
+
 nt_status nt_pool_add(nt_pool *pool, const nt_extent *extent, size_t bytes, nt_chunk **chunk)
 {
     nt_lock_take(pool->lock);

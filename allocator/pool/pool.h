@@ -93,6 +93,9 @@ void nt_pool_set_limits(nt_pool *pool, nt_pool_limits limits);
 /* NULL if nothing fits, or it cannot be paid for. */
 nt_chunk *nt_pool_take(nt_pool *pool, nt_take *take);
 
+/* The same, from the front of a free chunk that the caller has chosen. Hold the pool's lock. */
+nt_chunk *nt_pool_carve(nt_chunk *chunk, size_t bytes);
+
 /* Adds a segment. If `chunk` is not NULL, the first `bytes` of it, which is then eager, go there.
  */
 nt_status nt_pool_add(nt_pool *pool, const nt_extent *extent, size_t bytes, nt_chunk **chunk);

@@ -82,6 +82,9 @@ typedef struct nt_backend {
 
     /* Waits for a stream, with no deadline: only for when an event cannot be had. */
     int (*drain)(void *stream);
+
+    /* The same for every stream of the device, as a free may. NULL if they cannot be known. */
+    int (*drain_all)(void);
 } nt_backend;
 
 #endif

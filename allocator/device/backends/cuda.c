@@ -227,6 +227,11 @@ static int drain(void *stream)
     return result(cuda.cudaStreamSynchronize(stream));
 }
 
+static int drain_all(void)
+{
+    return result(cuda.cudaDeviceSynchronize());
+}
+
 __attribute__((visibility("default"))) const nt_backend nt_backend_2 = {
     .name = "cuda",
     .explain = explain,
@@ -249,4 +254,5 @@ __attribute__((visibility("default"))) const nt_backend nt_backend_2 = {
     .follow = follow,
     .drop = drop,
     .drain = drain,
+    .drain_all = drain_all,
 };

@@ -36,6 +36,7 @@ struct CUstream_st;
     X(unsigned, cudaPeekAtLastError, (void))                                                       \
     X(unsigned, cudaGetDeviceCount, (int *))                                                       \
     X(unsigned, cudaDeviceGetAttribute, (int *, unsigned, int))                                    \
+    X(unsigned, cudaDeviceSynchronize, (void))                                                     \
     X(unsigned, cudaThreadExchangeStreamCaptureMode, (unsigned *))                                 \
     X(unsigned, cudaMemGetInfo, (size_t *, size_t *))                                              \
     X(unsigned, cudaMalloc, (void **, size_t))                                                     \

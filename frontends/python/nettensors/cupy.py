@@ -17,16 +17,10 @@ cupy = importlib.import_module("cupy")  # it has no types
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 
 
-def _free(address: int, device: int) -> None:
-    """CuPy's pool frees what its streams may still be using, and counts on cudaFree to wait."""
-    cupy.cuda.Device(device).synchronize()
-    _native.free_segment(address)
-
-
 class _Segment:
     def __init__(self, nbytes: int, device: int) -> None:
         self.address = _native.take_segment(nbytes, device)
-        weakref.finalize(self, _free, self.address, device).atexit = False
+        weakref.finalize(self, _native.free_segment, self.address).atexit = False
 
 
 def _allocate(nbytes: int) -> Any:  # noqa: ANN401

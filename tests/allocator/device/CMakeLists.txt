@@ -1,6 +1,7 @@
 # One suite, linked with each rig: the tests device.opencl, device.cuda and device.standin.
 add_library(nt_device_tests OBJECT test_coherence.c test_limits.c test_promotion.c test_random.c
-                                   test_staging.c test_stalls.c test_steady_state.c test_torch_allocator.c)
+                                   test_staging.c test_stalls.c test_steady_state.c test_stranding.c
+                                   test_torch_allocator.c)
 target_link_libraries(nt_device_tests PUBLIC nt_allocator_harness)
 
 function(nt_add_rig name)

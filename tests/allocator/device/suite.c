@@ -82,7 +82,7 @@ int main(int argc, char **argv)
     cmocka_set_test_filter(getenv("NT_TEST_ONLY"));
     int failures = run_coherence_tests() + run_limit_tests() + run_promotion_tests();
     failures += run_stall_tests() + run_torch_allocator_tests() + run_random_tests();
-    failures += run_staging_tests() + run_steady_state_tests();
+    failures += run_staging_tests() + run_steady_state_tests() + run_stranding_tests();
 #ifdef NT_ON_STANDIN
     failures += run_standin_tests() + run_cuda_rule_tests() + run_torch_on_cuda_tests();
 #endif

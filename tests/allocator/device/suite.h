@@ -13,6 +13,7 @@ int run_random_tests(void);
 int run_staging_tests(void);
 int run_stall_tests(void);
 int run_steady_state_tests(void);
+int run_stranding_tests(void);
 int run_standin_tests(void);
 int run_cuda_rule_tests(void);
 int run_torch_on_cuda_tests(void);

@@ -146,6 +146,40 @@ static void streaming_neither_allocates_nor_frees_after_its_first_pass(void **st
     }
 }
 
+/* The embedding takes 54/64 of the limit, at one end of the model or the other. */
+static void promoting_ahead_does_not_push_out_a_large_tensor(void **state)
+{
+    (void)state;
+    for (int is_last = 0; is_last < 2; is_last++) {
+        model self = {0};
+        for (int i = 0; i < 101; i++)
+            add_tensor(&self, (i == 100 * is_last ? 54 : 1 + (size_t)i % 3) * 16 * NT_KIB);
+        restart("NT_DEVICE_LIMIT=1M NT_ZERO_COPY=off");
+        load(&self);
+        uint32_t *sum = new_counting(4, 0);
+        uint32_t *on_device = hold_sum(sum);
+        (void)run_pass(&self, 0, on_device);
+        size_t calls = blocking_calls;
+        for (int pass = 0; pass < 3; pass++)
+            assert_in_range(run_pass(&self, 6, on_device), 0, self.starts[self.count] / 100 * 85);
+        assert_int_equal(blocking_calls, calls);
+        assert_ok(nt_release(sum, 4, 0, NULL));
+        nt_free(sum);
+        nt_free(self.words);
+    }
+}
+
+/* A range whose ghost has lost its place must not pass for new, and have segments replaced. */
+static void promotion_in_a_loop_is_known_without_its_ghost(void **state)
+{
+    (void)state;
+    static nt_history history;
+    assert_true(nt_policy_is_new(&history, 1));
+    nt_policy_evict(&history, 1, &(nt_usage){.last = 1});
+    nt_policy_evict(&history, 1 + NT_GHOSTS, &(nt_usage){.last = 2});
+    assert_false(nt_policy_is_new(&history, 1));
+}
+
 static void idle_process_frees_nothing(void **state)
 {
     (void)state;
@@ -214,6 +248,8 @@ int run_steady_state_tests(void)
 {
     const struct CMUnitTest steady[] = {
         TEST(streaming_neither_allocates_nor_frees_after_its_first_pass),
+        TEST(promoting_ahead_does_not_push_out_a_large_tensor),
+        TEST(promotion_in_a_loop_is_known_without_its_ghost),
         TEST(idle_process_frees_nothing),
         TEST(model_with_larger_tensors_takes_over_the_device),
         TEST(trim_gives_back_what_is_unused_and_then_what_is_wanted),

@@ -1,6 +1,8 @@
 /* What PyTorch's allocator and uploads ask of CUDA, as the stand-in counts it. */
 #include "tests/allocator/device/suite.h"
 
+#include <pthread.h>
+
 #include "private/python.h"
 #include "tests/allocator/device/standin.h"
 
@@ -65,6 +67,41 @@ static void per_thread_stream_has_no_cache(void **state)
     ntx_torch_free(second, 0, 0, CUDA_THREAD_STREAM);
 }
 
+static void *free_on_own_stream(void *address)
+{
+    ntx_torch_free(address, 0, 0, CUDA_THREAD_STREAM);
+    return NULL;
+}
+
+/* As autograd's threads, and the collector, free what others allocated. */
+static void per_thread_stream_holds_back_what_another_thread_frees(void **state)
+{
+    (void)state;
+    restart("NT_DEVICE_LIMIT=1M NT_TIMEOUT=100ms");
+    void *stream = rig_stream_new(0);
+    void *address = ntx_torch_alloc(NT_MIB, 0, CUDA_THREAD_STREAM);
+    rig_stall(0, CUDA_THREAD_STREAM);
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, free_on_own_stream, address), 0);
+    pthread_join(thread, NULL);
+    void *again = ntx_torch_alloc(NT_MIB, 0, stream);
+    rig_resume();
+    assert_null(again);
+    rig_stream_free(0, stream);
+}
+
+/* The stand-in aborts if memory is freed under queued work. */
+static void freed_segment_waits_for_a_stream_that_was_never_named(void **state)
+{
+    (void)state;
+    void *replaying = rig_stream_new(0);
+    uint32_t *segment = ntx_segment_alloc(2 * NT_MIB, 0, NULL);
+    rig_launch(0, replaying, (rig_kernel){segment, NULL, 1024, 0, 1});
+    ntx_segment_free(segment, 0, 0, NULL);
+    assert_int_equal(device_info(0).used_bytes, 0);
+    rig_stream_free(0, replaying);
+}
+
 static void upload_copies_from_pinned_memory_only(void **state)
 {
     (void)state;
@@ -84,6 +121,8 @@ int run_torch_on_cuda_tests(void)
         TEST(reuse_on_a_busy_stream_makes_no_call),
         TEST(capturing_stream_gets_nothing_even_from_its_cache),
         TEST(per_thread_stream_has_no_cache),
+        TEST(per_thread_stream_holds_back_what_another_thread_frees),
+        TEST(freed_segment_waits_for_a_stream_that_was_never_named),
         TEST(upload_copies_from_pinned_memory_only),
     };
     return cmocka_run_group_tests(on_cuda, NULL, NULL);

@@ -1,7 +1,5 @@
 """CuPy's own classes over PoCL's memory. Its pool needs a GPU, so on_gpu.py has that."""
 
-import types
-
 import nettensors
 import pytest
 from nettensors import _native
@@ -12,19 +10,15 @@ pytestmark = pytest.mark.usefixtures("user")
 
 
 @pytest.mark.forked(NT_DEVICE="opencl", NT_DEVICE_LIMIT="8M")
-def test_segments_count_against_the_limit_and_go_back_once_the_device_is_idle(require_pocl):
+def test_segments_count_against_the_limit_and_go_back_when_freed(require_pocl):
     require_pocl()
     cupy = pytest.importorskip("cupy")
     from nettensors.cupy import mem_pool
 
     with pytest.raises(RuntimeError, match="opencl's, and CuPy needs cuda's"):
         mem_pool()
-    granted = []
     _native.device_runtime = lambda: "cuda"
     cupy.cuda.runtime.getDevice = lambda: 0
-    cupy.cuda.Device = lambda _: types.SimpleNamespace(
-        synchronize=lambda: granted.append(nettensors.stats()["device.granted_bytes"])
-    )
     cupy.cuda.MemoryPool = lambda allocator: allocator
     allocate = mem_pool()
 
@@ -34,6 +28,6 @@ def test_segments_count_against_the_limit_and_go_back_once_the_device_is_idle(re
         allocate(6 * MIB)
     assert "cudaErrorMemoryAllocation" in str(failure.value)
     assert "NT_DEVICE_LIMIT is 8 MiB" in str(failure.value.__cause__)
+    assert nettensors.stats()["device.granted_bytes"] == 6 * MIB
     del pointer
-    assert granted == [6 * MIB]
     assert nettensors.stats()["device.bytes"] == 0

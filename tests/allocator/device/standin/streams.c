@@ -114,6 +114,13 @@ unsigned cudaStreamSynchronize(stream *handle)
     return call_end(synchronize(resolve(handle)));
 }
 
+unsigned cudaDeviceSynchronize(void)
+{
+    BEGIN(IN_CONTEXT | MAY_FAIL | UNSAFE_IN_CAPTURE);
+    device_await(current_device);
+    return call_end(0);
+}
+
 /* ---- Capturing. A graph is never launched, so there is none. */
 
 unsigned cudaStreamBeginCapture(stream *handle, unsigned mode)
