@@ -24,6 +24,7 @@ from nettensors.torch import from_pretrained, load_file
 from small_models import TOKENS, save_llama
 from test_torch_streaming import stack, stat, twins
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, modeling_utils
 
 from checkpoints import random_state, raw, save
@@ -216,6 +217,31 @@ def test_weights_give_way_to_an_operator_that_runs_out_of_memory(pocl_as_cuda, s
         with pytest.raises(torch.OutOfMemoryError):
             model(x)
         assert Hungry.calls == 1  # it may have written half of its result
+
+
+def test_operator_with_effects_that_its_schema_hides_is_not_tried_again(pocl_as_cuda):
+    pocl_as_cuda()
+    calls = []
+
+    class Failing(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            calls.append(op)
+            op(*args, **kwargs or {})
+            raise torch.OutOfMemoryError
+
+    def tries(op, *args):
+        calls.clear()
+        with Failing(), pressure._Retrying(0), pytest.raises(torch.OutOfMemoryError):
+            op(*args)
+        return len(calls)
+
+    x, mean, variance = torch.ones(4, 2), torch.zeros(2), torch.ones(2)
+    assert tries(torch.native_batch_norm, x, None, None, mean, variance, False, 0.5, 1e-5) == 2
+    assert tries(torch.native_batch_norm, x, None, None, None, None, True, 0.5, 1e-5) == 2
+    assert tries(torch.native_batch_norm, x, None, None, mean, variance, True, 0.5, 1e-5) == 1
+    assert mean.tolist() == [0.5, 0.5]
+    assert tries(torch.batch_norm_update_stats, x, mean, variance, 0.5) == 1
+    assert not pressure._is_repeatable(torch.ops.c10d.allreduce_.default, ([x],))
 
 
 def test_failure_outside_a_pass_makes_room_for_the_next_try(pocl_as_cuda, site, origin):

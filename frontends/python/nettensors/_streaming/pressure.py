@@ -39,6 +39,16 @@ def watch(number: int) -> None:
     _numbers.add(number)
 
 
+def _is_repeatable(op: object, args: tuple[Any, ...]) -> bool:
+    """One that writes to its arguments may have begun to, and a collective may have reached its
+    peers. The schemas of those, and of norms that keep running statistics, do not say so."""
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable or "c10d" in op.namespace:
+        return False
+    named = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
+    is_training = named.get("training", named.get("use_input_stats", True))
+    return named.get("running_mean") is None or not is_training
+
+
 class _Retrying(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -62,9 +72,7 @@ class _Retrying(TorchDispatchMode):
             try:
                 return op(*args, **kwargs or {})
             except torch.OutOfMemoryError:
-                # One that writes to its arguments may have begun to.
-                is_pure = isinstance(op, torch._ops.OpOverload) and not op._schema.is_mutable
-                if not (is_pure and has_more):
+                if not (has_more and _is_repeatable(op, args)):
                     raise
             # Only now has the traceback gone, and with it the weights that the operator held.
             used_bytes = device_info(self._number).used_bytes
