@@ -18,7 +18,7 @@ from chart import chart
 from goals import Results, judge, make_races
 from race import Race, Result, run_race
 from rig import GIB, MIB, SOURCE, Command, Cost, start_rig
-from table import goals_table, race_tables
+from table import goals_table, race_tables, side_by_side
 
 _PAGE = SOURCE / "docs/benchmarks.md"
 
@@ -78,6 +78,7 @@ def _write_docs(out: Path) -> None:
         if not source.exists():
             return place[0]
         text = source.read_text()
+        text = side_by_side(text) if source.name == "cache.txt" else text
         text = f"```text\n{text}```\n" if source.suffix == ".txt" else text
         return f"<!-- {place[1]} -->\n{text}<!-- end -->"
 

@@ -1,5 +1,6 @@
 """The results as Markdown."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from goals import Results, Verdict, size_text
@@ -61,3 +62,15 @@ def race_tables(races: Mapping[str, Race], results: Results) -> str:
     if alone:
         sections.append("### Without peers\n\n" + _table(["nettensors", *head], alone))
     return "\n".join(sections)
+
+
+def side_by_side(report: str) -> str:
+    """bench_cache's rows, with a column for each fault back end. It prints one after the other."""
+    label_end, value_end, goal_end = 60, 70, 94
+    first, second = (part.splitlines()[1:] for part in report.split("NT_FAULTS=")[1:])
+    lines = [f"{'NT_FAULTS':<{label_end - 2}}{'uffd':>10}{'signal':>10}"]
+    for one, other in itertools.zip_longest(first, second, fillvalue=""):
+        outcome = "MISSED" if "MISSED" in one + other else ""
+        values = f"{one[2:value_end]}{other[label_end:value_end]:10}"
+        lines.append(f"{values}{one[value_end:goal_end]} {outcome}".rstrip())
+    return "\n".join(lines) + "\n"
