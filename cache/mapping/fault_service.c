@@ -55,7 +55,7 @@ static nt_advice advise(nt_mapping *mapping, uint64_t offset, bool is_fault)
                               .least = nt_option(NT_OPT_AHEAD_LEAST)->ratio,
                               .most = nt_option(NT_OPT_AHEAD_MOST)->ratio,
                               .is_fault = is_fault,
- .capacity_blocks = nt_placement_capacity_blocks(file),
+                              .capacity_blocks = nt_placement_capacity_blocks(file),
                               .stays_in_tensor = nt_model_load_is_evident(&mapping->model_load)};
     nt_advice advice = nt_readahead_touch(&file->readahead, offset, nt_now_ms(), &limits);
     if (advice.restraint != NT_UNRESTRAINED)

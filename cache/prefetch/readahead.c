@@ -11,7 +11,7 @@ enum {
     RACING_BLOCKS_A_MS = 32, /* 2 GB/s: the faults between steps are then a cost that matters */
     RACING_GROWTH = 3,
     LONGEST_RACING_STEP_BLOCKS = 4096, /* the pager takes some milliseconds to map as much */
-    ALIGN_BLOCKS = 32,       /* 2 MiB: steps that end here can be mapped as huge pages */
+    ALIGN_BLOCKS = 32,                 /* 2 MiB: steps that end here can be mapped as huge pages */
     GOOD_EXTENSION_BLOCKS = 64,
     SEQUENTIAL_BLOCKS = 1024, /* 64 MiB */
     ACTIVE_MS = 1000,

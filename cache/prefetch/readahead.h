@@ -43,8 +43,8 @@ typedef struct nt_ahead_limits {
         cluster_blocks; /* a lone access has this much mapped around it, where that is present */
     double least;
     double most;
-    bool is_fault;        /* and not a call, which has said how much it wants */
-    bool stays_in_tensor; /* since another policy knows which comes next */
+    bool is_fault;            /* and not a call, which has said how much it wants */
+    bool stays_in_tensor;     /* since another policy knows which comes next */
     uint64_t capacity_blocks; /* of the cache */
 } nt_ahead_limits;
 
