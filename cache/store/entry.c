@@ -350,8 +350,11 @@ static void unlink_files(const nt_entry *entry)
     uint64_t bytes = is_named ? nt_disk_bytes(&opened) : 0;
     nt_path data = path_of(entry, NT_FILE_DATA);
     if (entry->header.nonce) {
-        uint64_t data_bytes = lstat(data.text, &named) == 0 ? nt_disk_bytes(&named) : 0;
+        /* Blocks that an evictor is punching must not leave the index's total twice. */
+        bool is_idle = nt_filelock_try(entry->map_fd, NT_ZONE_CLAIM, NT_ALL_BLOCKS, NT_EXCLUSIVE);
+        uint64_t data_bytes = is_idle && lstat(data.text, &named) == 0 ? nt_disk_bytes(&named) : 0;
         bytes += unlink(data.text) == 0 ? data_bytes : 0;
+        nt_filelock_drop(entry->map_fd, NT_ZONE_CLAIM, NT_ALL_BLOCKS);
     }
     nt_index_end_removal(directory, begun, bytes);
 }

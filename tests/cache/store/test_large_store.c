@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "cache/store/entry.h"
 #include "cache/store/filelock.h"
 #include "cache/store/index.h"
 #include "private/cli.h"
@@ -141,8 +142,24 @@ static void processes_keep_the_limit_and_a_killed_one_leaves_the_total_no_lower(
     assert_child_passes(children[2]);
     assert_in_range(cache_disk_bytes(), 1, limit + SLACK_BYTES);
     nt_index_header index = {0};
-    nt_index_read(entries().text, &index); /* it may be due */
-    assert_true(index.disk_bytes + SLACK_BYTES >= cache_disk_bytes());
+    nt_index_read(entries().text, &index); /* it may be due, or have been discarded */
+    assert_true(index.walked_us == 0 || index.disk_bytes + SLACK_BYTES >= cache_disk_bytes());
+}
+
+static void a_removal_leaves_it_to_an_evictor_to_count_its_blocks(void **state)
+{
+    (void)state;
+    fill_to_the_limit();
+    nt_store store;
+    nt_entry *inspected = NULL;
+    assert_ok(nt_store_locate(&store));
+    assert_ok(nt_store_prepare(&store));
+    assert_ok(nt_entry_inspect(&store, old_entry_key(7), &inspected));
+    assert_true(nt_filelock_try(inspected->map_fd, NT_ZONE_CLAIM, nt_span_of(0, 1), NT_EXCLUSIVE));
+    uint64_t before = indexed_bytes();
+    assert_ok(nt_entry_remove(&store, old_entry_key(7)));
+    nt_entry_close(inspected);
+    assert_in_range(before - indexed_bytes(), 1, BLOCK - 1);
 }
 
 static int open_index(void)
@@ -201,6 +218,7 @@ int main(void)
         CACHE_TEST(eviction_takes_the_oldest_entries_and_looks_at_few_others),
         CACHE_TEST(a_reader_does_not_wait_for_a_disk_that_is_slow_to_delete),
         CACHE_TEST(processes_keep_the_limit_and_a_killed_one_leaves_the_total_no_lower),
+        CACHE_TEST(a_removal_leaves_it_to_an_evictor_to_count_its_blocks),
         CACHE_TEST(an_index_of_another_boot_is_not_believed),
         CACHE_TEST(a_process_that_stops_while_it_has_the_index_locked_holds_up_nobody),
         CACHE_TEST(reading_many_files_costs_the_same_for_each),
