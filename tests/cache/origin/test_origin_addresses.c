@@ -66,6 +66,7 @@ static void check_spread(const char *listening)
     for (const char *each = listening; *each; each++)
         nt_buffer_format(&directives, "listen 127.0.0.%c:%u;", *each, port);
     nt_buffer_format(&directives, "access_log %s/at-$server_addr;", the.home.text);
+    nt_buffer_add_text(&directives, "keepalive_timeout 0;"); /* or a few connections might do */
     nt_test_write_pattern(AT_HOME("file"), SEED, SIZE);
     nt_test_age_file(AT_HOME("file"), 3600);
     nt_test_nginx nginx = nt_test_nginx_start(the.home.text, directives.bytes);
