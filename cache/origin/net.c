@@ -17,6 +17,7 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "common/options.h"
+#include "common/os.h"
 #include "common/stats/stats.h"
 
 enum {
@@ -35,6 +36,7 @@ struct nt_net_thread {
     pthread_t id;
     int epoll;
     int bell;
+    _Atomic uint32_t is_running;
 
     /* Its own. */
     nt_http_client *client;
@@ -197,6 +199,8 @@ static void run(void *argument)
 {
     nt_net_thread *self = argument;
     nt_net *net = self->net;
+    self->is_running = true;
+    nt_futex_wake(&self->is_running);
     for (bool goes_on = true; goes_on;) {
         begin_serving(net);
         uint64_t woke_ns = nt_now_ns();
@@ -249,6 +253,9 @@ static nt_status start_thread(nt_net *net)
         free_thread(self);
         return status;
     }
+    /* Starting uses the heap, so it must end under the state lock, which a fork waits for. */
+    while (!self->is_running)
+        nt_futex_wait(&self->is_running, false, NT_NEVER);
     nt_lock_take(&net->inbox);
     net->threads[net->started++] = self;
     nt_lock_drop(&net->inbox);
