@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -96,9 +95,7 @@ void nt_proc_status_observe(bool is_last)
 {
     /* Else Jansson would open /dev/urandom, and might take a descriptor that the program expects.
      */
-    size_t seed = 0;
-    (void)!getrandom(&seed, sizeof seed, GRND_NONBLOCK);
-    json_object_seed(seed);
+    json_object_seed(nt_random());
 
     nt_proc_status_tags_observe(is_last);
     mark now = mark_now();
