@@ -57,7 +57,13 @@ void *nt_pages_reserve(size_t bytes, uint64_t offset, nt_district district)
 
 void *nt_pages_new(size_t bytes)
 {
+#ifdef __SANITIZE_THREAD__
+    /* Unless it sees the mmap, TSan remembers accesses to what lay here before. */
+    void *address = mmap(NULL, bytes, PROT_NONE, ANONYMOUS, -1, 0);
+    address = address == MAP_FAILED ? NULL : address;
+#else
     void *address = map(NULL, bytes, PROT_NONE, ANONYMOUS, -1, 0);
+#endif
     if (address) {
         nt_syscall(SYS_munlock, address, bytes);
         nt_syscall(SYS_madvise, address, bytes, MADV_NOHUGEPAGE);
