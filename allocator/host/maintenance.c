@@ -7,6 +7,7 @@
 #include "allocator/host/tier.h"
 #include "allocator/pool/pool.h"
 #include "common/options.h"
+#include "common/stats/budget.h"
 
 #define PREPARE_BYTES (16 * NT_MIB) /* sizes under this are prepared, and this much at a time */
 
@@ -62,14 +63,16 @@ static void reclaim_from_devices(void)
     (void)nt_upper_tier->trim(NULL, atomic_exchange(&bytes_to_reclaim, 0));
 }
 
-void nt_maintenance_reclaim(uint64_t bytes)
+bool nt_maintenance_reclaim(uint64_t bytes)
 {
     static nt_gc_task task = {.run = reclaim_from_devices};
-    uint64_t missing_bytes = nt_less(bytes, nt_host_reclaim(bytes));
+    uint64_t missing_bytes = nt_host_missing_bytes(bytes);
+    missing_bytes = nt_less(missing_bytes, nt_host_reclaim(missing_bytes));
     if (missing_bytes > 0 && nt_upper_tier) {
         bytes_to_reclaim = missing_bytes;
         nt_gc_nudge(&task);
     }
+    return nt_host_try_take(bytes);
 }
 
 /* How much more the pool may cache and still be under a tenth of its cap. */

@@ -15,7 +15,7 @@ void nt_maintenance_note_cached(void);
 void nt_maintenance_note_excess(void);
 
 /* For NT_RECLAIM_CHUNKS. What needs a device's runtime is left to a GC thread, and comes later. */
-void nt_maintenance_reclaim(uint64_t bytes);
+bool nt_maintenance_reclaim(uint64_t bytes);
 
 /* Puts up to `count` chunks of `bytes` into a pool, as far as there is room without making any. */
 typedef void nt_prepare_fn(void *owner, size_t bytes, size_t count);

@@ -72,7 +72,7 @@ static uint64_t max_bytes(struct nt_device *device)
 static uint64_t missing_bytes(nt_shortage shortage)
 {
     return shortage.device ? nt_upper_tier->missing_bytes(shortage)
-                           : nt_less(nt_host_used_bytes() + shortage.bytes, nt_host_limit_bytes());
+                           : nt_host_missing_bytes(shortage.bytes);
 }
 
 static bool trim_device(nt_shortage shortage)

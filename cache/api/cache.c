@@ -101,17 +101,28 @@ static void on_make_private(nt_message *message)
     nt_call_answer(&step->range.call, status);
 }
 
+static nt_status make_step_private(const char *ptr, size_t bytes)
+{
+    for (uint64_t refused_ms = 0;;) {
+        private_call step = {.range.name = {NT_HOLD_READING, gettid(), ptr, bytes}};
+        nt_status status = nt_call_make(&step.range.call, on_hold);
+        if (status != NT_OK)
+            return status;
+        status = nt_call_make(&step.range.call, on_make_private);
+        if (status == NT_OK ? step.done : !nt_dirty_may_retry(&refused_ms))
+            return status;
+        if (status != NT_OK)
+            usleep(NT_DIRTY_RETRY_MS * 1000);
+    }
+}
+
 nt_status nt_cache_make_private(void *ptr, size_t length)
 {
-    nt_status status = nt_is_lazy(ptr, length) ? nt_cache_prefetch(ptr, length) : NT_OK;
-    for (size_t done = 0; status == NT_OK && nt_is_lazy(ptr, length - done);) {
-        size_t bytes = nt_min(length - done, PRIVATE_STEP_BYTES);
-        private_call step = {.range.name = {NT_HOLD_READING, gettid(), (char *)ptr + done, bytes}};
-        status = nt_call_make(&step.range.call, on_hold);
-        if (status == NT_OK)
-            status = nt_call_make(&step.range.call, on_make_private);
-        done += step.done ? bytes : 0;
-    }
+    if (!nt_is_lazy(ptr, length))
+        return NT_OK;
+    nt_status status = nt_cache_prefetch(ptr, length);
+    for (size_t done = 0; status == NT_OK && done < length; done += PRIVATE_STEP_BYTES)
+        status = make_step_private((char *)ptr + done, nt_min(length - done, PRIVATE_STEP_BYTES));
     return status;
 }
 

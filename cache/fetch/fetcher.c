@@ -6,6 +6,7 @@
 #include "cache/fetch/evict_listener.h"
 #include "cache/fetch/inbox.h"
 #include "cache/fetch/memory_blocks.h"
+#include "cache/fetch/memory_reclaim.h"
 #include "cache/fetch/placement.h"
 #include "cache/fetch/plan.h"
 #include "cache/fetch/request.h"
@@ -232,7 +233,8 @@ static nt_span request(nt_remote_file *file, nt_span span, nt_priority priority)
 static bool take_step(nt_remote_file *file, nt_priority priority)
 {
     nt_spans *wanted = &file->queue.wanted[priority];
-    if (wanted->count == 0 || (file->entry && file->entry->damaged))
+    if (wanted->count == 0 || (file->entry && file->entry->damaged) ||
+        (priority == NT_AHEAD && nt_memory_reclaim_is_waiting()))
         return false;
     nt_plan_step step = plan(file, priority);
     if (nt_span_is_empty(step.span) || (!step.held && link_is_full(file, step.span, priority)))

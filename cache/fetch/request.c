@@ -428,6 +428,39 @@ void nt_requests_preempt(nt_remote_file *file)
     }
 }
 
+static uint64_t releasable_bytes(const request *p)
+{
+    bool can_release = !p->entry && (p->cancelled || p->priority == NT_AHEAD);
+    return can_release ? nt_span_bytes((nt_span){p->landed_end, p->span.end}) : 0;
+}
+
+bool nt_requests_release_memory(uint64_t bytes)
+{
+    uint64_t all_bytes = 0;
+    NT_EACH_FILE (file) {
+        NT_LIST_FOR_EACH (request, p, &file->queue.requests, link)
+            all_bytes += releasable_bytes(p);
+    }
+    if (all_bytes < bytes)
+        return false;
+
+    /* The oldest are nearest to a reader, so they stay if they can. */
+    uint64_t spare_bytes = all_bytes - bytes;
+    NT_EACH_FILE (file) {
+        NT_LIST_FOR_EACH (request, p, &file->queue.requests, link) {
+            if (p->cancelled)
+                continue;
+            if (releasable_bytes(p) <= spare_bytes) {
+                spare_bytes -= releasable_bytes(p);
+            } else {
+                p->was_preempted = true;
+                cancel(p);
+            }
+        }
+    }
+    return true;
+}
+
 bool nt_requests_add_spans(const nt_remote_file *file, nt_span within, nt_spans *spans)
 {
     NT_LIST_FOR_EACH (request, p, &file->queue.requests, link) {

@@ -45,6 +45,10 @@ bool nt_requests_await(nt_remote_file *file, uint64_t block);
  * bear. What they have yet to bring is wanted again. */
 void nt_requests_preempt(nt_remote_file *file);
 
+/* Cancels read-ahead into memory, until `bytes` are on their way back to the host budget; it is
+ * wanted again. False, and nothing is cancelled, if all of it would not be enough. */
+bool nt_requests_release_memory(uint64_t bytes);
+
 /* Adds the blocks of the file's requests, landed or not: a request has its claim until it ends. */
 bool nt_requests_add_spans(const nt_remote_file *file, nt_span within, nt_spans *spans);
 

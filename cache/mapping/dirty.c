@@ -3,9 +3,14 @@
 #include <sys/mman.h>
 
 #include "cache/mapping/pages.h"
+#include "common/os.h"
 #include "common/stats/budget.h"
 #include "common/stats/stats.h"
 #include "common/units.h"
+
+enum {
+    RECLAIM_MS = 1000
+};
 
 static char *new_writable_pages(size_t bytes)
 {
@@ -90,6 +95,13 @@ nt_status nt_dirty_make(nt_mapping *mapping, uint64_t block)
     nt_stats_add(NT_STAT_MAP_DIRTY_BYTES, NT_BLOCK_BYTES);
     nt_mapping_no_longer_mapped(mapping, span);
     return NT_OK;
+}
+
+bool nt_dirty_may_retry(uint64_t *refused_ms)
+{
+    uint64_t now_ms = nt_now_ms();
+    *refused_ms = *refused_ms ? *refused_ms : now_ms;
+    return nt_failure() == NT_ERR_NO_MEMORY && now_ms - *refused_ms <= RECLAIM_MS;
 }
 
 nt_status nt_dirty_revert(nt_mapping *mapping, nt_span *pages)

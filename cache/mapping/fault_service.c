@@ -19,8 +19,6 @@
 #include "common/stats/stats.h"
 
 enum {
-    RECLAIM_MS = 1000, /* for the GC threads to give back memory that the pager cannot */
-    RECLAIM_POLL_MS = 10,
     POPULATE_BLOCKS = 64,
     POISON_MS = 1000 /* long enough for the faulting thread to run into it */
 };
@@ -134,11 +132,9 @@ static nt_status map_block(page_fault *t, uint64_t block)
 
 static nt_status wait_for_memory(page_fault *t)
 {
-    uint64_t now_ms = nt_now_ms();
-    t->refused_ms = t->refused_ms ? t->refused_ms : now_ms;
-    if (nt_failure() != NT_ERR_NO_MEMORY || now_ms - t->refused_ms > RECLAIM_MS)
+    if (!nt_dirty_may_retry(&t->refused_ms))
         return nt_failure();
-    nt_inbox_alarm(now_ms + RECLAIM_POLL_MS);
+    nt_inbox_alarm(nt_now_ms() + NT_DIRTY_RETRY_MS);
     return NT_OK;
 }
 

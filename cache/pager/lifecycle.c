@@ -7,6 +7,7 @@
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/inbox.h"
 #include "cache/fetch/memory_blocks.h"
+#include "cache/fetch/memory_reclaim.h"
 #include "cache/mapping/mapping.h"
 #include "cache/pager/pager.h"
 #include "common/fork.h"
@@ -114,28 +115,14 @@ bool nt_lifecycle_try_call(nt_call *call, void (*run)(nt_message *))
     return running;
 }
 
-typedef struct reclaim_call {
-    nt_call call;
-    uint64_t bytes;
-} reclaim_call;
-
-static void on_reclaim(nt_message *message)
-{
-    reclaim_call *reclaim = NT_CONTAINER_OF(message, reclaim_call, call.message);
-    nt_memory_blocks_drop(reclaim->bytes, true);
-    nt_call_answer(&reclaim->call, NT_OK);
-}
-
-static void reclaim_copies(uint64_t bytes)
+static bool reclaim_memory_blocks(uint64_t bytes)
 {
     if (nt_memory_blocks_bytes() == 0)
-        return;
-    if (nt_pager_is_this_thread()) {
-        nt_memory_blocks_drop(bytes, true);
-        return;
-    }
-    reclaim_call reclaim = {.bytes = bytes};
-    (void)nt_lifecycle_try_call(&reclaim.call, on_reclaim);
+        return nt_host_try_take(bytes);
+    if (nt_pager_is_this_thread())
+        return nt_memory_reclaim_try(bytes);
+    nt_memory_reclaim reclaim = {.bytes = bytes};
+    return nt_lifecycle_try_call(&reclaim.call, nt_memory_reclaim_begin) && reclaim.is_taken;
 }
 
 static void before_fork(void)
@@ -182,5 +169,5 @@ __attribute__((constructor)) static void hook(void)
 {
     nt_fork_register(NT_RANK_LIFECYCLE,
                      (nt_fork_hooks){before_fork, after_fork, in_child, resume_child, NULL});
-    nt_host_set_reclaimer(NT_RECLAIM_MEMORY_BLOCKS, reclaim_copies);
+    nt_host_set_reclaimer(NT_RECLAIM_MEMORY_BLOCKS, reclaim_memory_blocks);
 }

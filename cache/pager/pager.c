@@ -1,6 +1,7 @@
 #include "cache/pager/pager.h"
 
 #include "cache/fetch/fetcher.h"
+#include "cache/fetch/memory_reclaim.h"
 #include "cache/mapping/exact_read.h"
 #include "cache/mapping/fault_service.h"
 #include "cache/mapping/hold.h"
@@ -83,6 +84,7 @@ static void take_turn(void)
     nt_holds_poll();
     nt_exact_reads_poll();
     nt_unmap_policy_enforce_budget();
+    nt_memory_reclaim_poll();
     nt_fetcher_pump();
 }
 

@@ -4,7 +4,7 @@
 #include "common/os.h"
 #include "common/stats/stats.h"
 
-typedef void reclaim_fn(uint64_t bytes);
+typedef bool reclaim_fn(uint64_t bytes);
 
 static _Atomic uint64_t used_bytes;
 static reclaim_fn *_Atomic reclaimers[NT_RECLAIM_COUNT];
@@ -32,17 +32,21 @@ bool nt_host_try_take(uint64_t bytes)
     return true;
 }
 
+uint64_t nt_host_missing_bytes(uint64_t bytes)
+{
+    return nt_less(used_bytes + bytes, nt_host_limit_bytes());
+}
+
 bool nt_host_take(uint64_t bytes)
 {
-    for (size_t who = 0; !nt_host_try_take(bytes); who++) {
-        uint64_t limit = nt_host_limit_bytes();
-        if (who == NT_RECLAIM_COUNT || bytes > limit)
-            return false;
+    if (nt_host_try_take(bytes))
+        return true;
+    for (size_t who = 0; who < NT_RECLAIM_COUNT && bytes <= nt_host_limit_bytes(); who++) {
         reclaim_fn *reclaim = reclaimers[who];
-        if (reclaim)
-            reclaim(nt_less(used_bytes + bytes, limit));
+        if (reclaim && reclaim(bytes))
+            return true;
     }
-    return true;
+    return false;
 }
 
 void nt_host_give(uint64_t bytes)

@@ -7,6 +7,9 @@
 uint64_t nt_host_limit_bytes(void);
 uint64_t nt_host_used_bytes(void);
 
+/* How much must be given back before `bytes` fit. */
+uint64_t nt_host_missing_bytes(uint64_t bytes);
+
 /* Takes `bytes` if they fit under the limit. Takes no lock. */
 bool nt_host_try_take(uint64_t bytes);
 
@@ -23,7 +26,8 @@ typedef enum nt_reclaimer {
     NT_RECLAIM_COUNT
 } nt_reclaimer;
 
-/* `reclaim` gives back about `bytes`, if it can, before it returns. */
-void nt_host_set_reclaimer(nt_reclaimer who, void (*reclaim)(uint64_t bytes));
+/* `reclaim` gives back what is missing for `bytes`, if it can, and then takes those for its caller.
+ * False if they still do not fit. */
+void nt_host_set_reclaimer(nt_reclaimer who, bool (*reclaim)(uint64_t bytes));
 
 #endif

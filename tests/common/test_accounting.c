@@ -11,10 +11,11 @@
 
 static uint64_t asked_bytes;
 
-static void give_back(uint64_t bytes)
+static bool give_back(uint64_t bytes)
 {
-    asked_bytes = bytes;
-    nt_host_give(bytes);
+    asked_bytes = nt_host_missing_bytes(bytes);
+    nt_host_give(asked_bytes);
+    return nt_host_try_take(bytes);
 }
 
 static void the_budget_holds_and_asks_for_just_what_is_missing(void **state)

@@ -328,6 +328,53 @@ static void copies_give_way_to_an_allocation(void **state)
     nt_free(file.bytes);
 }
 
+/* Nearly half of a host limit of 32 MiB goes to requests that the origin does not answer. */
+static remote hold_up_read_ahead(uint64_t seed)
+{
+    remote file = map_remote(14 * NT_MIB, seed);
+    nt_test_server_set(&origin, "hold=1");
+    assert_ok(ntx_bypass_begin(file.bytes, file.size, file.size));
+    while (gauge("map.copied_bytes") < file.size)
+        usleep(1000);
+    return file;
+}
+
+static void finish_read_ahead(remote file)
+{
+    nt_test_server_set(&origin, "hold=0");
+    assert_true(is_all_right(file));
+    nt_free(file.bytes);
+}
+
+static void read_ahead_on_its_way_gives_way_to_an_allocation(void **state)
+{
+    (void)state;
+    new_run("NT_HOST_LIMIT=32MiB");
+    remote file = hold_up_read_ahead(1);
+    void *block = nt_alloc(26 * NT_MIB);
+    finish_read_ahead(file);
+    assert_non_null(block);
+    nt_free(block);
+}
+
+static void read_ahead_on_its_way_gives_way_to_private_writes(void **state)
+{
+    (void)state;
+    new_run("NT_HOST_LIMIT=32MiB");
+    scan(26 * NT_MIB, 0);
+    for (uint64_t is_announced = 0; is_announced < 2; is_announced++) {
+        remote written = map_remote_cow(26 * NT_MIB, 0);
+        remote file = hold_up_read_ahead(1 + is_announced);
+        nt_status status =
+            is_announced ? nt_cache_make_private(written.bytes, written.size) : NT_OK;
+        nt_pattern_fill(written.bytes, 9, 0, written.size);
+        finish_read_ahead(file);
+        assert_ok(status);
+        assert_true(nt_pattern_matches(written.bytes, 9, 0, written.size));
+        nt_free(written.bytes);
+    }
+}
+
 static void allocations_cannot_take_the_last_place_for_a_touched_block(void **state)
 {
     (void)state;
@@ -388,6 +435,8 @@ int main(void)
         CACHE_TEST(a_disk_that_fills_up_is_slow_and_not_fatal),
         CACHE_TEST(a_range_that_fits_nowhere_is_an_error_from_the_call),
         CACHE_TEST(copies_give_way_to_an_allocation),
+        CACHE_TEST(read_ahead_on_its_way_gives_way_to_an_allocation),
+        CACHE_TEST(read_ahead_on_its_way_gives_way_to_private_writes),
         CACHE_TEST(allocations_cannot_take_the_last_place_for_a_touched_block),
         CACHE_TEST(a_large_fetch_through_memory_keeps_what_it_waits_for),
         CACHE_TEST(making_a_range_private_fails_where_a_write_would_crash),
