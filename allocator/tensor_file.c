@@ -142,7 +142,8 @@ static int open_array(const char *path, int access, nt_npy_layout *layout)
         nt_error_set(NT_ERR_INVALID, "cannot open a file: the path is NULL");
         return -1;
     }
-    int fd = open(path, access | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
+    /* O_NONBLOCK: a FIFO must not hang us. */
+    int fd = nt_fd_above_standard(open(path, access | O_CLOEXEC | O_NONBLOCK));
     if (fd < 0) {
         nt_error_set_errno(errno, "cannot open %s", path);
     } else if (nt_npy_measure(fd, path, layout) != NT_OK) {

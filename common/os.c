@@ -119,6 +119,17 @@ void nt_futex_wake(_Atomic uint32_t *word)
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+int nt_fd_above_standard(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int code = errno;
+    close(fd);
+    errno = code;
+    return moved;
+}
+
 ssize_t nt_read_at(int fd, void *into, size_t length, uint64_t offset)
 {
     size_t done = 0;

@@ -37,6 +37,10 @@ nt_status nt_thread_start(pthread_t *thread, const char *name, void (*run)(void 
 void nt_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ms);
 void nt_futex_wake(_Atomic uint32_t *word);
 
+/* Moves a new descriptor off 0, 1 and 2. A program that has closed those may still print, and that
+ * must not land in a file of ours. Passes -1 on; or closes `fd`, and is -1 with errno. */
+int nt_fd_above_standard(int fd);
+
 /* pread that stops only at the end of the file. Returns the bytes read, or -1 with errno. */
 ssize_t nt_read_at(int fd, void *into, size_t length, uint64_t offset);
 

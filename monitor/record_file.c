@@ -42,7 +42,8 @@ static bool lock(int fd, int kind, uint64_t timeout_ms)
 static nt_status open_recording(recording *r, const char *path, int flags, uint64_t timeout_ms)
 {
     struct stat status;
-    *r = (recording){path, open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600), 0};
+    int fd = nt_fd_above_standard(open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600));
+    *r = (recording){path, fd, 0};
     if (r->fd < 0)
         return nt_fail_errno(errno, "cannot open %s", path);
     if (!lock(r->fd, flags == O_RDONLY ? LOCK_SH : LOCK_EX, timeout_ms) && flags != O_RDONLY)

@@ -103,7 +103,7 @@ static nt_status add_to_file(void *argument)
     const message *record = &self->record;
     struct stat before;
     nt_status status = NT_OK;
-    int fd = open(self->path, O_WRONLY | O_CLOEXEC | self->flags, 0666);
+    int fd = nt_fd_above_standard(open(self->path, O_WRONLY | O_CLOEXEC | self->flags, 0666));
     if (fd < 0 || fstat(fd, &before) < 0) {
         status = nt_fail_errno(errno, "cannot open the event file %s", self->path);
     } else if (!nt_write_at(fd, record->bytes, record->length, (uint64_t)before.st_size)) {

@@ -56,11 +56,13 @@ static nt_status create(nt_new_file *new_file, mode_t mode)
 {
     /* Giving a nameless file a name goes through /proc. */
     if (!new_file->path || access("/proc/self/fd", X_OK) == 0)
-        new_file->fd = open(new_file->directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+        new_file->fd =
+            nt_fd_above_standard(open(new_file->directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
     if (new_file->fd >= 0)
         return NT_OK;
     choose_interim_name(new_file);
-    new_file->fd = open(new_file->interim, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    new_file->fd =
+        nt_fd_above_standard(open(new_file->interim, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
     if (new_file->fd >= 0)
         return NT_OK;
     new_file->interim[0] = '\0';

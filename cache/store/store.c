@@ -250,7 +250,8 @@ nt_path nt_store_ledger_path(const nt_store *store)
 int nt_store_open(const nt_path *path, int flags)
 {
     /* O_NONBLOCK: a FIFO in a file's place must not hang us. Reading it at an offset then fails. */
-    return open(path->text, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    return nt_fd_above_standard(
+        open(path->text, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
 }
 
 /* Without a boot id, every process takes itself for a new boot: slow, but safe. */

@@ -2,7 +2,9 @@
  */
 #include <fcntl.h>
 #include <glob.h>
+#include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -87,6 +89,32 @@ static void a_write_stays_in_its_view(void **state)
     scan(FILE_BYTES, 1);
     ntx_view_free(written);
     ntx_view_free(other);
+}
+
+static int print_progress(uint64_t done_bytes, uint64_t total_bytes, void *unused)
+{
+    (void)unused;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dprintf(fd, "%" PRIu64 " of %" PRIu64 "\n", done_bytes, total_bytes);
+    return 0;
+}
+
+static void print_to_closed_streams(void *unused)
+{
+    (void)unused;
+    remote file = map_remote(FILE_BYTES, 1);
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    ntx_view *view;
+    require(ntx_view_new(file.bytes, FILE_BYTES, print_progress, NULL, &view) == NT_OK);
+    require(nt_pattern_matches(view->address, 1, 0, FILE_BYTES) && is_all_right(file));
+    require(counted("fetch.bytes") == FILE_BYTES);
+}
+
+static void what_is_printed_to_a_closed_stream_does_not_land_in_the_cache(void **state)
+{
+    (void)state;
+    assert_child_passes(start_child(print_to_closed_streams, NULL));
 }
 
 typedef struct heirloom {
@@ -227,6 +255,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CACHE_TEST(a_view_keeps_its_blocks_until_it_is_freed),
         CACHE_TEST(a_write_stays_in_its_view),
+        CACHE_TEST(what_is_printed_to_a_closed_stream_does_not_land_in_the_cache),
         CACHE_TEST(a_child_keeps_the_blocks_of_a_view_that_its_parent_has_freed),
         CACHE_TEST(what_the_cache_cannot_hold_is_copied_within_the_host_limit),
         CACHE_TEST(threads_that_evict_each_other_get_right_views),
