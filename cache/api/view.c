@@ -44,6 +44,7 @@ typedef struct making {
     nt_entry_header header;
 
     nt_entry *entry; /* our own, on the caller's thread; NULL while the store cannot be used */
+    bool needs_keeper;
 } making;
 
 static char *page_of(const making *m, uint64_t block)
@@ -112,7 +113,8 @@ static nt_status open_entry(making *m)
     if (status != NT_OK || !m->is_stored ||
         nt_entry_open(&nt_open_files.store, &facts, m->is_writable, &m->entry) != NT_OK)
         return status;
-    if (nt_filelock_needs_keeper(m->entry->map_fd) && !nt_view_lease_is_affordable(m->entry)) {
+    m->needs_keeper = nt_filelock_needs_keeper(m->entry->map_fd);
+    if (m->needs_keeper && !nt_view_lease_is_affordable(m->entry)) {
         nt_entry_close(m->entry);
         m->entry = NULL;
         return NT_OK;
@@ -254,8 +256,10 @@ nt_status ntx_view_new(const void *ptr, size_t length, nt_progress_fn progress, 
     if (status == NT_OK)
         status = fetch_the_rest(&m, progress, context);
     nt_read_end();
-    if (status == NT_OK && m.leased.count > 0 && nt_filelock_needs_keeper(m.entry->map_fd))
-        status = nt_view_lease_keep(m.entry, &m.leased, &m.view->lease);
+    if (status == NT_OK && m.leased.count > 0 && m.needs_keeper)
+        status = nt_view_lease_keep(m.entry, &m.leased,
+                                    nt_span_of((uintptr_t)m.view->pages, m.view->page_bytes),
+                                    &m.view->lease);
     nt_entry_close(m.entry);
     nt_spans_clear(&m.leased);
     nt_spans_clear(&m.placed);
@@ -269,9 +273,9 @@ nt_status ntx_view_new(const void *ptr, size_t length, nt_progress_fn progress, 
 void ntx_view_free(ntx_view *view)
 {
     if (view && view->pages) {
+        nt_view_lease_end(view->lease);
         munmap(view->pages, view->page_bytes);
         nt_host_give(view->host_bytes);
-        nt_view_lease_end(view->lease);
     }
     free(view);
 }

@@ -2,19 +2,24 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cache/store/filelock.h"
 #include "common/fd_thread.h"
 #include "common/fork.h"
 #include "common/list.h"
+#include "common/log.h"
+#include "common/syscall.h"
 
 /* A description of an entry's map. */
 typedef struct holder {
     nt_list link;
     nt_list leases;
-    uint64_t nonce;
+    dev_t device; /* of the map: a copy of the cache has the same nonces, and locks of its own */
+    ino_t inode;
     nt_lock_keeper keeper; /* to change the locks by, and for a child to inherit */
     nt_fd_thread thread;   /* keeps them if the program closes that */
     bool is_forked; /* another process has the same locks, so they end only by being closed */
@@ -24,6 +29,7 @@ struct nt_view_lease {
     nt_list link;
     holder *holder;
     nt_spans blocks;
+    nt_span pages;
 };
 
 static nt_lock lock = NT_LOCK_INIT(NT_RANK_VIEW_LEASES);
@@ -39,14 +45,19 @@ bool nt_view_lease_is_affordable(const nt_entry *entry)
 
 static holder *find_holder(const nt_entry *entry)
 {
+    struct stat map;
+    if (fstat(entry->map_fd, &map) < 0)
+        return NULL;
     NT_LIST_FOR_EACH (holder, h, &holders, link) {
-        if (h->nonce == entry->header.nonce && !h->is_forked && nt_lock_keeper_is_open(&h->keeper))
+        if (h->device == map.st_dev && h->inode == map.st_ino && !h->is_forked &&
+            nt_lock_keeper_is_open(&h->keeper))
             return h;
     }
     holder *h = calloc(1, sizeof *h);
     if (!h)
         return NULL;
-    h->nonce = entry->header.nonce;
+    h->device = map.st_dev;
+    h->inode = map.st_ino;
     if (!nt_lock_keeper_open(&h->keeper, entry->map_fd)) {
         free(h);
         return NULL;
@@ -62,12 +73,14 @@ static holder *find_holder(const nt_entry *entry)
     return h;
 }
 
-nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_view_lease **out)
+nt_status nt_view_lease_keep(const nt_entry *entry, const nt_spans *blocks, nt_span pages,
+                             nt_view_lease **out)
 {
     nt_view_lease *lease = calloc(1, sizeof *lease);
     if (!lease)
         return nt_fail_heap();
     nt_list_init(&lease->link);
+    lease->pages = pages;
     nt_lock_take(&lock);
     holder *h = lease->holder = find_holder(entry);
     bool is_kept = h && nt_spans_add_all(&lease->blocks, blocks, NT_ALL_BLOCKS);
@@ -124,11 +137,13 @@ static void replace_keeper(holder *h)
     int fd = nt_fd_thread_reopen(&h->thread);
     if (fd < 0)
         return;
+    bool has_all = nt_filelock_try(fd, NT_ZONE_USE, NT_WHOLE_LOCK, NT_SHARED);
     NT_LIST_FOR_EACH (nt_view_lease, lease, &h->leases, link) {
         NT_EACH_RUN (run, &lease->blocks, NT_ALL_BLOCKS)
-            (void)nt_filelock_try(fd, NT_ZONE_LEASE, run, NT_SHARED);
+            has_all = has_all && nt_filelock_try(fd, NT_ZONE_LEASE, run, NT_SHARED);
     }
-    (void)nt_lock_keeper_open(&h->keeper, fd);
+    if (has_all)
+        (void)nt_lock_keeper_open(&h->keeper, fd);
     close(fd);
 }
 
@@ -141,6 +156,16 @@ static void before_fork(void)
     }
 }
 
+/* Their blocks may be evicted at any time, and would then read as zeros. */
+static void revoke_views(holder *h)
+{
+    NT_LIST_FOR_EACH (nt_view_lease, lease, &h->leases, link)
+        (void)nt_syscall(SYS_mprotect, lease->pages.first, nt_span_count(lease->pages), PROT_NONE);
+    nt_warn_once("a forked child cannot keep its views of remote files, and will crash if it reads "
+                 "them: the program has closed a descriptor that they need, and it cannot be "
+                 "opened again (put NT_CACHE_DIR on a volume, or take the views after the fork)");
+}
+
 /* If no thread can be started, the child still has the descriptor. */
 static void resume_child(void)
 {
@@ -148,6 +173,8 @@ static void resume_child(void)
         h->thread.tid = 0;
         if (nt_lock_keeper_is_open(&h->keeper))
             (void)nt_fd_thread_start(&h->thread, h->keeper.fd);
+        else
+            revoke_views(h);
     }
 }
 

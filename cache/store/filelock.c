@@ -8,6 +8,8 @@
 
 #include "common/os.h"
 
+#define ZFS_SUPER_MAGIC 0x2fc12fc1
+
 enum {
     ZONE_BITS = 56,
     BRIEF_MS = 200
@@ -78,8 +80,15 @@ nt_span nt_filelock_first_free(int fd, nt_zone zone, nt_span span)
 
 bool nt_filelock_needs_keeper(int fd)
 {
+    static const uint32_t unstacked[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                         F2FS_SUPER_MAGIC, TMPFS_MAGIC,     ZFS_SUPER_MAGIC};
     struct statfs status;
-    return fstatfs(fd, &status) < 0 || status.f_type == OVERLAYFS_SUPER_MAGIC;
+    bool is_known = fstatfs(fd, &status) == 0;
+    for (size_t i = 0; is_known && i < NT_COUNT_OF(unstacked); i++) {
+        if ((uint32_t)status.f_type == unstacked[i])
+            return false;
+    }
+    return true;
 }
 
 bool nt_lock_keeper_open(nt_lock_keeper *keeper, int fd)

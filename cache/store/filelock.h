@@ -29,7 +29,8 @@ nt_span nt_filelock_find(int fd, nt_zone zone, nt_span span);
 /* The first run within `span` that nobody else has locked; empty if there is none. */
 nt_span nt_filelock_first_free(int fd, nt_zone zone, nt_span span);
 
-/* A mapping keeps its description's locks alive, except on overlayfs, where a descriptor must. */
+/* A mapping keeps its description's locks alive, unless the file system maps another file in its
+ * place, as overlayfs and FUSE's passthrough do. Where that may be so, a descriptor must. */
 bool nt_filelock_needs_keeper(int fd);
 
 /* Such a descriptor. It lies in the program's table, so the program may close it and use its number

@@ -1,7 +1,10 @@
 /* Where containers put a cache: in an image layer, on overlayfs, and under other owners. */
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -170,6 +173,53 @@ static void a_view_does_not_rely_on_a_descriptor_that_the_program_closed(void **
     assert_passes_in_a_container(close_descriptors_around_a_fork);
 }
 
+static void read_the_view(const ntx_view *view)
+{
+    require(nt_pattern_matches(view->address, 1, 0, NT_MIB));
+}
+
+static void close_descriptors_and_change_user(void *unused)
+{
+    start_container(unused);
+    ntx_view *view = view_of(0, NT_MIB);
+    nt_shutdown();
+    closefrom(STDERR_FILENO + 1);
+    become_nobody();
+    pid_t child = nt_test_fork();
+    if (child == 0)
+        _exit(write(memfd_create("copy", 0), view->address, 1) < 0 && errno == EFAULT ? 0 : 1);
+    int status = -1;
+    require(waitpid(child, &status, 0) == child && status == 0);
+    read_the_view(view);
+}
+
+static void a_child_that_cannot_have_the_leases_of_a_view_cannot_read_it(void **state)
+{
+    (void)state;
+    assert_passes_in_a_container(close_descriptors_and_change_user);
+    assert_children_said("a forked child cannot keep its views", 1);
+}
+
+static void view_a_copy_of_the_cache(void *unused)
+{
+    start_container(unused);
+    ntx_view *of_original = view_of(0, NT_MIB);
+    nt_shutdown();
+    require(chdir(cache_dir.text) == 0);
+    /* NOLINTNEXTLINE(cert-env33-c): as a user would */
+    require(system("cp -a entries copy && rm -r entries && mv copy entries") == 0);
+    ntx_view *of_copy = view_of(0, NT_MIB);
+    require(data_left_after_a_prune() == NT_MIB);
+    read_the_view(of_original);
+    read_the_view(of_copy);
+}
+
+static void a_view_of_a_restored_cache_has_leases_of_its_own(void **state)
+{
+    (void)state;
+    assert_passes_in_a_container(view_a_copy_of_the_cache);
+}
+
 static uint64_t counted_disk_bytes(void)
 {
     ntx_cache_usage usage;
@@ -221,6 +271,8 @@ int main(void)
         CACHE_TEST(a_reader_follows_a_file_that_another_process_copies_up),
         CACHE_TEST(views_keep_their_blocks_on_overlayfs),
         CACHE_TEST(a_view_does_not_rely_on_a_descriptor_that_the_program_closed),
+        CACHE_TEST(a_child_that_cannot_have_the_leases_of_a_view_cannot_read_it),
+        CACHE_TEST(a_view_of_a_restored_cache_has_leases_of_its_own),
         CACHE_TEST(a_file_that_is_held_whole_counts_against_the_limit_on_overlayfs),
         CACHE_TEST(offline_a_cache_that_cannot_be_trusted_is_not_called_empty),
     };
