@@ -107,7 +107,7 @@ static bool place_on_disk(nt_snapshot *snapshot, uint64_t size)
     int fd = -1;
     if (nt_store_is_wanted() && nt_store_prepare(store) == NT_OK &&
         nt_ledger_open(store, true, &ledger) == NT_OK && reserve_disk(store, ledger, size))
-        fd = open(store->entries.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+        fd = nt_fd_above_standard(open(store->entries.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
     if (fd >= 0 && fallocate(fd, 0, 0, (off_t)size) == 0)
         snapshot->anchor = nt_ledger_anchor(ledger, &snapshot->keeper);
     if (snapshot->anchor && !map_shared(snapshot, size, fd)) {
@@ -158,12 +158,24 @@ static nt_status on_data(nt_job *job, const void *bytes, size_t length)
     bool fits = length <= snapshot->capacity_bytes - snapshot->file.size;
     if (d->size_known && !fits)
         return nt_fail(NT_ERR_CHANGED, "%s grew while it was being opened", snapshot->file.name);
-    if (!d->size_known && !(fits && nt_host_try_take(length)))
+    uint64_t unpaid_bytes =
+        d->size_known ? 0 : nt_less(snapshot->file.size + length, snapshot->host_bytes);
+    if (!fits || (unpaid_bytes > 0 && !nt_host_try_take(unpaid_bytes)))
         return fail_too_large(snapshot, snapshot->file.size + length);
-    snapshot->host_bytes += d->size_known ? 0 : length;
+    snapshot->host_bytes += unpaid_bytes;
     memcpy(snapshot->file.bytes + snapshot->file.size, bytes, length);
     snapshot->file.size += length;
     return NT_OK;
+}
+
+/* The net's thread cannot wait for memory to be reclaimed. This does, for up to as much again. */
+static bool pay_ahead(nt_snapshot *snapshot)
+{
+    uint64_t bytes = nt_max(snapshot->host_bytes, NT_MIB);
+    while (bytes >= NT_MIB / 4 && !nt_host_take(bytes))
+        bytes /= 2;
+    snapshot->host_bytes += bytes >= NT_MIB / 4 ? bytes : 0;
+    return bytes >= NT_MIB / 4;
 }
 
 static nt_status fill(nt_snapshot *snapshot, const nt_net_job *probed)
@@ -177,18 +189,18 @@ static nt_status fill(nt_snapshot *snapshot, const nt_net_job *probed)
     uint64_t size = nt_origin_facts(probed->origin)->size;
     d.size_known = size != NT_SIZE_UNKNOWN;
     nt_status status = place(snapshot, size);
-    for (int tries = 1; status == NT_OK; tries++) {
+    /* A reply that has ended early cannot be resumed, but it can be begun again. */
+    for (int tries = 1, again = status == NT_OK; again;) {
+        snapshot->file.size = 0;
         nt_net_job_send(&d.net_job, NT_JOB_WHOLE, false);
         status = nt_net_job_wait(&d.net_job);
-        if (status != NT_ERR_NETWORK || snapshot->file.size == 0 || tries == TRIES)
-            break;
-        /* A reply that was cut cannot be resumed, but it can be begun again. */
-        if (!d.size_known) {
-            nt_host_give(snapshot->host_bytes);
-            snapshot->host_bytes = 0;
-        }
-        snapshot->file.size = 0;
-        status = NT_OK;
+        again = status == NT_ERR_NETWORK
+                    ? snapshot->file.size > 0 && tries++ < TRIES
+                    : status == NT_ERR_NO_MEMORY && !d.size_known && pay_ahead(snapshot);
+    }
+    if (!d.size_known) {
+        nt_host_give(snapshot->host_bytes - snapshot->file.size);
+        snapshot->host_bytes = snapshot->file.size;
     }
     if (status == NT_OK && mprotect(snapshot->file.bytes, snapshot->capacity_bytes, PROT_READ) < 0)
         status = nt_fail_errno(errno, "cannot hold %s", snapshot->file.name);

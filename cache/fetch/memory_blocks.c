@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cache/fetch/remote_file.h"
+#include "common/os.h"
 #include "common/stats/budget.h"
 #include "common/stats/stats.h"
 #include "common/units.h"
@@ -20,6 +21,8 @@
 /* The budget is charged with the larger of the two. */
 static _Atomic uint64_t taken_bytes;
 static uint64_t reserve_bytes;
+
+static _Atomic uint64_t drawing_bytes; /* perhaps charged already, and not yet among the taken */
 
 static int shared_fd = -1;
 static nt_spans ranges;        /* the blocks of it that belong to some file */
@@ -69,22 +72,23 @@ uint64_t ntx_bypass_max_bytes(void)
 
 uint64_t nt_memory_blocks_bytes(void)
 {
-    return taken_bytes;
+    uint64_t bytes = drawing_bytes; /* first, since it is cleared last */
+    return bytes + taken_bytes;
 }
 
 static bool draw(uint64_t bytes)
 {
     /* Whole at first, because making room may drop copies, and so change what is owed. */
-    uint64_t drawn = taken_bytes + bytes <= reserve_bytes ? 0 : bytes;
-    if (drawn > 0 && !nt_host_take(drawn)) {
-        drawn = 0;
-        if (taken_bytes + bytes > reserve_bytes)
-            return false;
+    drawing_bytes = taken_bytes + bytes <= reserve_bytes ? 0 : bytes;
+    uint64_t drawn = drawing_bytes > 0 && nt_host_take(bytes) ? bytes : 0;
+    bool fits = drawn > 0 || taken_bytes + bytes <= reserve_bytes;
+    if (fits) {
+        nt_host_give(drawn - (charge_for(taken_bytes + bytes) - charge_for(taken_bytes)));
+        taken_bytes += bytes;
+        nt_stats_add(NT_STAT_MAP_COPIED_BYTES, bytes);
     }
-    nt_host_give(drawn - (charge_for(taken_bytes + bytes) - charge_for(taken_bytes)));
-    taken_bytes += bytes;
-    nt_stats_add(NT_STAT_MAP_COPIED_BYTES, bytes);
-    return true;
+    drawing_bytes = 0;
+    return fits;
 }
 
 static void give_back(uint64_t bytes)
@@ -111,7 +115,8 @@ void nt_memory_blocks_return(nt_remote_file *file, nt_span span)
 }
 
 /* From the end of the file, which in a loop is the part whose turn is furthest off. */
-static uint64_t drop_from(nt_remote_file *file, const nt_spans *victims, uint64_t blocks)
+static uint64_t drop_from(nt_remote_file *file, const nt_spans *victims, uint64_t blocks,
+                          bool by_force)
 {
     uint64_t dropped = 0;
     nt_span rest = NT_ALL_BLOCKS;
@@ -121,7 +126,7 @@ static uint64_t drop_from(nt_remote_file *file, const nt_spans *victims, uint64_
             break;
         nt_span last = {nt_less(hull.end, blocks - dropped), hull.end};
         last = nt_spans_around(victims, hull.end - 1, last);
-        nt_remote_file_let_go(file, last, false);
+        nt_remote_file_let_go(file, last, by_force);
         NT_EACH_SPAN_BY (nt_remote_file_first_unseen, unseen, file, last) {
             if (!nt_spans_reserve(&file->memory.copied_and_read) ||
                 !nt_spans_remove(&file->memory.copied, unseen))
@@ -136,7 +141,7 @@ static uint64_t drop_from(nt_remote_file *file, const nt_spans *victims, uint64_
 }
 
 /* Blocks that a call waits for may land before their turn to be mapped. */
-static uint64_t drop_unheld(nt_remote_file *file, nt_span within, uint64_t blocks)
+static uint64_t drop_unheld(nt_remote_file *file, nt_span within, uint64_t blocks, bool by_force)
 {
     nt_spans held = {0};
     nt_spans unheld = {0};
@@ -145,26 +150,28 @@ static uint64_t drop_unheld(nt_remote_file *file, nt_span within, uint64_t block
         known = known && viewer->ops->add_held(viewer, &held);
     NT_EACH_GAP (gap, &held, within)
         known = known && nt_spans_add_all(&unheld, &file->memory.copied, gap);
-    uint64_t dropped = known ? drop_from(file, &unheld, blocks) : 0;
+    uint64_t dropped = known ? drop_from(file, &unheld, blocks, by_force) : 0;
     nt_spans_clear(&held);
     nt_spans_clear(&unheld);
     return dropped;
 }
 
-void nt_memory_blocks_drop(uint64_t bytes, bool unread_too)
+void nt_memory_blocks_drop(uint64_t bytes, nt_drop_reach reach)
 {
     uint64_t blocks = nt_div_up(bytes, NT_BLOCK_BYTES);
     if (blocks == 0)
         return;
     NT_EACH_FILE (file)
-        blocks -= drop_from(file, &file->memory.copied_and_read, blocks);
-    NT_EACH_FILE (file)
-        blocks -= drop_unheld(file, NT_ALL_BLOCKS, unread_too ? blocks : 0);
+        blocks -= drop_from(file, &file->memory.copied_and_read, blocks, false);
+    for (nt_drop_reach step = NT_DROP_UNREAD; step <= reach; step++) {
+        NT_EACH_FILE (file)
+            blocks -= drop_unheld(file, NT_ALL_BLOCKS, blocks, step == NT_DROP_BEING_READ);
+    }
 }
 
 void nt_memory_blocks_drop_span(nt_remote_file *file, nt_span span)
 {
-    drop_unheld(file, span, nt_span_count(span));
+    drop_unheld(file, span, nt_span_count(span), false);
 }
 
 static nt_span first_free_range(uint64_t blocks)
@@ -194,7 +201,7 @@ static nt_status open_memory(nt_remote_file *file)
     nt_span range = first_free_range(file->blocks);
     errno = EFBIG;
     if (shared_fd < 0)
-        shared_fd = memfd_create("nettensors", MFD_CLOEXEC);
+        shared_fd = nt_fd_above_standard(memfd_create("nettensors", MFD_CLOEXEC));
     if (shared_fd < 0 || nt_span_is_empty(range) ||
         (range.end > shared_blocks &&
          ftruncate(shared_fd, (off_t)(range.end * NT_BLOCK_BYTES)) < 0) ||
@@ -220,11 +227,12 @@ nt_status nt_memory_blocks_take(nt_remote_file *file, nt_span *span, bool urgent
     nt_status status = open_memory(file);
     if (status != NT_OK)
         return status;
-    nt_memory_blocks_drop(excess_bytes(*span), false);
+    nt_memory_blocks_drop(excess_bytes(*span), NT_DROP_READ);
 
     /* A reader who waits while the copies are full of unread blocks has gone another way. */
     if (urgent && excess_bytes(*span) > 0)
-        nt_memory_blocks_drop(excess_bytes(*span) + nt_memory_blocks_capacity_bytes() / 4, true);
+        nt_memory_blocks_drop(excess_bytes(*span) + nt_memory_blocks_capacity_bytes() / 4,
+                              NT_DROP_UNREAD);
 
     bool taken = (urgent || excess_bytes(*span) == 0) && draw(nt_span_bytes(*span));
     if (!taken && urgent) {

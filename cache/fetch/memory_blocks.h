@@ -26,7 +26,7 @@ void nt_memory_blocks_unreserve(void);
 /* How much the copies keep to. Only blocks that somebody waits for or holds take them past it. */
 uint64_t nt_memory_blocks_capacity_bytes(void);
 
-/* What they take now. Any thread. */
+/* What they take now, or are about to. Any thread. */
 uint64_t nt_memory_blocks_bytes(void);
 
 /* Takes memory for `*span`, which it may shorten, by dropping other copies if it must. */
@@ -35,8 +35,15 @@ nt_status nt_memory_blocks_take(nt_remote_file *file, nt_span *span, bool urgent
 /* Gives back memory that was taken for blocks which did not arrive. */
 void nt_memory_blocks_return(nt_remote_file *file, nt_span span);
 
-/* Drops about `bytes` of copies that nobody needs mapped; `unread_too` as a last resort. */
-void nt_memory_blocks_drop(uint64_t bytes, bool unread_too);
+/* How far to go. Each takes in those before it. */
+typedef enum nt_drop_reach {
+    NT_DROP_READ,
+    NT_DROP_UNREAD,
+    NT_DROP_BEING_READ /* never for another block, or two readers could undo each other's faults */
+} nt_drop_reach;
+
+/* Drops about `bytes` of copies that no call holds. */
+void nt_memory_blocks_drop(uint64_t bytes, nt_drop_reach reach);
 
 /* Drops the copies within `span` that no call holds. */
 void nt_memory_blocks_drop_span(nt_remote_file *file, nt_span span);

@@ -13,20 +13,22 @@ enum {
 static nt_list waiting = {&waiting, &waiting};
 
 /* Another thread may take what we drop, so go on for as long as there is anything to drop. */
-static bool take_from_copies(uint64_t bytes)
+static bool take_from_copies(uint64_t bytes, nt_drop_reach reach)
 {
     for (uint64_t before = UINT64_MAX; !nt_host_try_take(bytes);) {
-        if (nt_memory_blocks_bytes() == before)
+        uint64_t now = nt_memory_blocks_bytes();
+        uint64_t missing_bytes = nt_host_missing_bytes(bytes);
+        if (now == before || now < missing_bytes)
             return false;
-        before = nt_memory_blocks_bytes();
-        nt_memory_blocks_drop(nt_host_missing_bytes(bytes), true);
+        before = now;
+        nt_memory_blocks_drop(missing_bytes, reach);
     }
     return true;
 }
 
 bool nt_memory_reclaim_try(uint64_t bytes)
 {
-    if (take_from_copies(bytes))
+    if (take_from_copies(bytes, NT_DROP_UNREAD))
         return true;
     (void)nt_requests_release_memory(nt_host_missing_bytes(bytes));
     return false;
@@ -42,7 +44,7 @@ void nt_memory_reclaim_begin(nt_message *message)
 void nt_memory_reclaim_poll(void)
 {
     NT_LIST_FOR_EACH (nt_memory_reclaim, reclaim, &waiting, link) {
-        reclaim->is_taken = take_from_copies(reclaim->bytes);
+        reclaim->is_taken = take_from_copies(reclaim->bytes, NT_DROP_BEING_READ);
         if (!reclaim->is_taken && nt_now_ms() < reclaim->deadline_ms &&
             nt_requests_release_memory(nt_host_missing_bytes(reclaim->bytes))) {
             nt_inbox_alarm(nt_now_ms() + 1);

@@ -117,12 +117,12 @@ bool nt_lifecycle_try_call(nt_call *call, void (*run)(nt_message *))
 
 static bool reclaim_memory_blocks(uint64_t bytes)
 {
-    if (nt_memory_blocks_bytes() == 0)
-        return nt_host_try_take(bytes);
     if (nt_pager_is_this_thread())
         return nt_memory_reclaim_try(bytes);
     nt_memory_reclaim reclaim = {.bytes = bytes};
-    return nt_lifecycle_try_call(&reclaim.call, nt_memory_reclaim_begin) && reclaim.is_taken;
+    if (nt_memory_blocks_bytes() > 0)
+        (void)nt_lifecycle_try_call(&reclaim.call, nt_memory_reclaim_begin);
+    return reclaim.is_taken || nt_host_try_take(bytes);
 }
 
 static void before_fork(void)

@@ -328,6 +328,39 @@ static void copies_give_way_to_an_allocation(void **state)
     nt_free(file.bytes);
 }
 
+static void copies_that_a_scan_has_just_mapped_give_way_too(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=0 NT_HOST_LIMIT=32MiB");
+    remote file = map_remote(14 * NT_MIB, 1);
+    assert_ok(nt_prefetch(file.bytes, file.size));
+    while (counted("cache.read_through_bytes") < 12 * NT_MIB)
+        usleep(1000);
+    assert_true(is_right(file, 0, 4 * NT_MIB));
+    void *block = nt_alloc(31 * NT_MIB);
+    assert_non_null(block);
+    assert_true(is_all_right(file));
+    nt_free(block);
+    nt_free(file.bytes);
+}
+
+static void copies_give_way_to_a_download_of_unknown_size(void **state)
+{
+    (void)state;
+    new_run("NT_CACHE_LIMIT=0 NT_HOST_LIMIT=32MiB NT_LOG=off");
+    remote file = map_remote(14 * NT_MIB, 1);
+    assert_ok(nt_read_ranges(&(nt_range){file.bytes, file.size, NULL}, 1, NULL, NULL));
+    nt_test_server_set(&origin, "validator=none&ranges=0&chunked=1&head=0");
+    remote whole = map_remote(26 * NT_MIB, 2);
+    assert_true(is_all_right(whole));
+    assert_in_range(gauge("host.bytes"), whole.size,
+                    whole.size + gauge("map.copied_bytes") + NT_MIB);
+    assert_null(nt_alloc_remote(url_of(7 * NT_MIB, 3).text, 0, NT_TO_END));
+    assert_fails(nt_last_status(), NT_ERR_NO_MEMORY, "must be held whole");
+    nt_free(whole.bytes);
+    nt_free(file.bytes);
+}
+
 /* Nearly half of a host limit of 32 MiB goes to requests that the origin does not answer. */
 static remote hold_up_read_ahead(uint64_t seed)
 {
@@ -435,6 +468,8 @@ int main(void)
         CACHE_TEST(a_disk_that_fills_up_is_slow_and_not_fatal),
         CACHE_TEST(a_range_that_fits_nowhere_is_an_error_from_the_call),
         CACHE_TEST(copies_give_way_to_an_allocation),
+        CACHE_TEST(copies_that_a_scan_has_just_mapped_give_way_too),
+        CACHE_TEST(copies_give_way_to_a_download_of_unknown_size),
         CACHE_TEST(read_ahead_on_its_way_gives_way_to_an_allocation),
         CACHE_TEST(read_ahead_on_its_way_gives_way_to_private_writes),
         CACHE_TEST(allocations_cannot_take_the_last_place_for_a_touched_block),
