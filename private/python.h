@@ -85,7 +85,7 @@ typedef struct ntx_view {
     char *pages;   /* the blocks, and then the anchor: the page that keeps the leases */
     size_t page_bytes;
     uint64_t host_bytes;
-    struct nt_view_lease *lease; /* on overlayfs, where no page can keep them; else NULL */
+    struct nt_view_lease *lease; /* where no page can keep them, as on overlayfs; else NULL */
 } ntx_view;
 
 /* False for bytes that are not served by the cache, as those of a local file. */

@@ -1,6 +1,6 @@
-/* The leases of views in a cache on overlayfs, where a mapping does not keep its description's
- * locks alive, so a descriptor must. The views of one entry share one. Any thread may call these.
- */
+/* The leases of views in a cache on a stacked file system, such as overlayfs or FUSE. A mapping may
+ * not keep its description's locks alive there, so a descriptor must. The views of one entry share
+ * one. Any thread may call these. */
 #ifndef NT_CACHE_API_VIEW_LEASES_H
 #define NT_CACHE_API_VIEW_LEASES_H
 
