@@ -2,10 +2,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cache/api/cache.h"
+#include "cache/fetch/attachment.h"
 #include "cache/mapping/uffd.h"
 #include "cache/origin/mount/kind.h"
 #include "cache/origin/policy/version.h"
@@ -22,9 +24,12 @@
 
 void ntx_probe_settings(ntx_settings *settings)
 {
+    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
     *settings = (ntx_settings){.faults = nt_option(NT_OPT_FAULTS)->text,
                                .device = nt_option(NT_OPT_DEVICE)->text,
                                .connections = nt_option(NT_OPT_CONNECTIONS)->number,
+                               .open_files = nt_attachment_entries_within(descriptors.rlim_cur),
                                .mount_streams = nt_option(NT_OPT_MOUNT_STREAMS)->number,
                                .timeout_ms = nt_option(NT_OPT_TIMEOUT)->number,
                                .bandwidth_bytes = nt_option(NT_OPT_BANDWIDTH)->number,

@@ -160,6 +160,7 @@ typedef struct ntx_settings {
     const char *faults; /* NT_FAULTS and NT_DEVICE, as typed */
     const char *device;
     uint64_t connections;
+    uint64_t open_files; /* the remote files that RLIMIT_NOFILE lets be in use at once */
     uint64_t mount_streams;
     uint64_t timeout_ms;
     uint64_t bandwidth_bytes;

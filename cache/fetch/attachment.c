@@ -27,22 +27,29 @@ static uint64_t descriptor_limit;
 
 #define EACH_ATTACHED(file) NT_LIST_FOR_EACH (nt_remote_file, file, &attached, attached_link)
 
-uint64_t nt_remote_files_connections(void)
+static uint64_t connections_within(uint64_t descriptors)
 {
     return nt_clamp(nt_option(NT_OPT_CONNECTIONS)->number, 1,
-                    nt_max(ASSURED_CONNECTIONS, descriptor_limit / 4));
+                    nt_max(ASSURED_CONNECTIONS, descriptors / 4));
 }
 
-static uint64_t most_entries(void)
+uint64_t nt_remote_files_connections(void)
 {
-    return nt_less(descriptor_limit, SPARE_DESCRIPTORS + nt_remote_files_connections()) /
-           ENTRY_DESCRIPTORS;
+    return connections_within(descriptor_limit);
+}
+
+uint64_t nt_attachment_entries_within(uint64_t descriptors)
+{
+    uint64_t entries = nt_less(descriptors, SPARE_DESCRIPTORS + connections_within(descriptors)) /
+                       ENTRY_DESCRIPTORS;
+    return entries < MIN_ENTRIES ? 0 : entries;
 }
 
 uint64_t nt_attachment_capacity(void)
 {
+    uint64_t most = nt_attachment_entries_within(descriptor_limit);
     uint64_t share = descriptor_limit / SHARED_TABLE_SHARE / ENTRY_DESCRIPTORS;
-    return nt_open_files.shares_descriptors ? nt_min(most_entries(), share) : most_entries();
+    return nt_open_files.shares_descriptors ? nt_min(most, share) : most;
 }
 
 bool nt_attachment_has_room(void)
@@ -54,16 +61,19 @@ nt_status nt_attachment_budget(const char *name)
 {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &limit);
-    descriptor_limit = limit.rlim_cur;
-    if (most_entries() >= MIN_ENTRIES)
+    if (nt_attachment_entries_within(limit.rlim_cur) > 0) {
+        descriptor_limit = limit.rlim_cur;
         return NT_OK;
-    /* Now, while it can be an error: an access that finds no descriptor can only crash. */
-    return nt_fail(
-        NT_ERR_SYSTEM,
-        "cannot open %s: remote files need %" PRIu64 " descriptors, and the limit is "
-        "%" PRIu64 " (raise ulimit -n)",
-        name, SPARE_DESCRIPTORS + nt_remote_files_connections() + MIN_ENTRIES * ENTRY_DESCRIPTORS,
-        descriptor_limit);
+    }
+    /* Now, while it can be an error: an access that finds no descriptor can only crash. The files
+     * that are open keep their budget, since with none their accesses would wait for good. */
+    return nt_fail(NT_ERR_SYSTEM,
+                   "cannot open %s: remote files need %" PRIu64 " descriptors, and the limit is "
+                   "%" PRIu64 " (raise ulimit -n)",
+                   name,
+                   SPARE_DESCRIPTORS + connections_within(limit.rlim_cur) +
+                       MIN_ENTRIES * ENTRY_DESCRIPTORS,
+                   (uint64_t)limit.rlim_cur);
 }
 
 static void on_ask(nt_evict_request ask)
@@ -158,7 +168,7 @@ static nt_status make_room(void)
         file->is_dormant = true;
         file->attach_ms = 0;
     }
-    if (attached_count < most_entries())
+    if (attached_count < nt_attachment_entries_within(descriptor_limit))
         return NT_OK;
     return nt_fail(NT_ERR_SYSTEM,
                    "%" PRIu64 " cached files are pinned or being read, which is all that a limit "

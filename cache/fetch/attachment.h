@@ -11,6 +11,9 @@ typedef struct nt_remote_file nt_remote_file;
 /* Divides RLIMIT_NOFILE between connections and entries. Fails if it is too low for one file. */
 nt_status nt_attachment_budget(const char *name);
 
+/* The entries that a limit of `descriptors` has room for, or 0 if that is too few to work with. */
+uint64_t nt_attachment_entries_within(uint64_t descriptors);
+
 /* How many entries are open before idle ones are closed, and whether there are fewer. */
 uint64_t nt_attachment_capacity(void);
 bool nt_attachment_has_room(void);

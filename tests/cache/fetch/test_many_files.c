@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/os.h"
 #include "tests/cache/fixture.h"
 
 enum {
@@ -121,6 +122,22 @@ static void too_few_descriptors_for_one_file_are_an_error_from_the_call(void **s
     assert_passes(open_with_too_few);
 }
 
+static void prefetch_after_a_refused_open(void *unused)
+{
+    remote file = map_remote(64 * BLOCK, 2);
+    open_with_too_few(unused);
+    require(nt_prefetch(file.bytes, 64 * BLOCK) == NT_OK);
+    while (counted("fetch.bytes") < 64 * BLOCK)
+        nt_sleep_ms(1);
+    require(is_all_right(file));
+}
+
+static void open_files_still_prefetch_when_the_limit_falls_too_low(void **state)
+{
+    (void)state;
+    assert_passes(prefetch_after_a_refused_open);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -129,6 +146,7 @@ int main(void)
         CACHE_TEST(pinned_files_stay_mapped_and_the_rest_bypass_the_disk),
         CACHE_TEST(most_of_a_shared_table_is_left_to_the_program),
         CACHE_TEST(too_few_descriptors_for_one_file_are_an_error_from_the_call),
+        CACHE_TEST(open_files_still_prefetch_when_the_limit_falls_too_low),
     };
     return RUN_CACHE_TESTS(tests);
 }

@@ -129,7 +129,7 @@ def test_files_open_unless_it_says_that_none_can(nt, origin):
     with subject(nt, prefix=["prlimit", "--nofile=210"]) as program:
         for seed in range(12):
             program("map", f"{origin.base}/synthetic/{MIB}/{seed}")
-    expect(doctor(nt, shell="ulimit -n 199")["descriptors"], "fail", "for 3 remote files")
+    expect(doctor(nt, shell="ulimit -n 199")["descriptors"], "fail", "for 0 remote files")
     with subject(nt, prefix=["prlimit", "--nofile=199"]) as program:
         program("map", f"{origin.base}/synthetic/{MIB}/1", outcome=b"failed")
 

@@ -18,10 +18,6 @@
 
 enum {
     USUAL_MAP_COUNT = 65530,
-    SPARE_DESCRIPTORS = 128, /* these four as in cache/fetch/attachment.c */
-    FILE_DESCRIPTORS = 2,
-    MIN_FILES = 4,
-    ASSURED_CONNECTIONS = 64,
     MANY_SHARDS = 200
 };
 
@@ -145,15 +141,11 @@ static uint64_t soft_limit(int resource)
 
 static void check_descriptors(cli_checkup *checkup)
 {
-    uint64_t limit = soft_limit(RLIMIT_NOFILE);
-    uint64_t spare = SPARE_DESCRIPTORS +
-                     nt_min(checkup->settings.connections, nt_max(ASSURED_CONNECTIONS, limit / 4));
-    uint64_t files = nt_less(limit, spare) / FILE_DESCRIPTORS;
+    uint64_t files = checkup->settings.open_files;
     cli_verdict verdict = files < MANY_SHARDS ? CLI_AILING : CLI_WELL;
-    cli_finding(checkup, files < MIN_FILES ? CLI_BROKEN : verdict, "descriptors",
-                "run 'ulimit -n 4096'",
-                "%" PRIu64 ", which is enough for %" PRIu64 " remote file%s in use at once", limit,
-                files, cli_plural(files));
+    cli_finding(checkup, files ? verdict : CLI_BROKEN, "descriptors", "run 'ulimit -n 4096'",
+                "%" PRIu64 ", which is enough for %" PRIu64 " remote files in use at once",
+                soft_limit(RLIMIT_NOFILE), files);
 }
 
 static void check_sizes(cli_checkup *checkup)
