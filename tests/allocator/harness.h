@@ -5,12 +5,7 @@
 #include "nettensors.h"
 #include "tests/cmocka_all.h"
 #include "tests/support/directory.h"
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define IS_SANITIZED 1
-#else
-#define IS_SANITIZED 0
-#endif
+#include "tests/support/process.h"
 
 /* Starts the library afresh, with options as in "NT_HOST_LIMIT=64M NT_SPILL=on". */
 void restart(const char *options);

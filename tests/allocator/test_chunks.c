@@ -408,7 +408,7 @@ static void child_forked_amid_allocations_can_allocate(void **state)
 {
     (void)state;
     pthread_t threads[THREADS];
-    restart(IS_SANITIZED ? "NT_GC_THREADS=0" : "NT_CHUNK_IDLE=1ms");
+    restart(SANITIZED ? "NT_GC_THREADS=0" : "NT_CHUNK_IDLE=1ms");
     char *inherited = nt_alloc(NT_MIB);
     nt_pattern_fill(inherited, 5, 0, NT_MIB);
     start_churn(threads, true);

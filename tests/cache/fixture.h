@@ -16,12 +16,6 @@
 
 #define BLOCK NT_BLOCK_BYTES
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#else
-#define SANITIZED 0
-#endif
-
 extern nt_test_server origin;
 extern nt_test_text scratch;   /* this test's directory; the origin serves it */
 extern nt_test_text cache_dir; /* in it */

@@ -6,6 +6,12 @@
 
 #include "tests/support/directory.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
 /* Prints "cannot VERB WHAT" and errno's meaning, and aborts. */
 _Noreturn void nt_test_abort(const char *verb, const char *what);
 #define nt_test_require(condition, verb, what) ((condition) ? (void)0 : nt_test_abort(verb, what))
@@ -23,7 +29,8 @@ pid_t nt_test_spawn(const char *const *argv, const char *log);
 /* The same, for a server that prints one line once it is ready. Its standard error is ours. */
 pid_t nt_test_spawn_server(const char *const *argv, nt_test_text *line);
 
-/* fork(), for a child that will start threads. Flushes stdio first. */
+/* fork(), for a child that will start threads. Flushes stdio first. A sanitizer does not lock its
+ * heap for a fork, so if SANITIZED, no other thread may be using malloc. */
 pid_t nt_test_fork(void);
 
 /* Waits, and returns the exit status, or 128 plus the signal. */

@@ -271,7 +271,7 @@ static bool use_what_was_inherited(void *argument)
 static void forked_child_keeps_the_host_side_and_calls_no_device(void **state)
 {
     (void)state;
-    restart(IS_SANITIZED ? "NT_GC_THREADS=0" : "");
+    restart(SANITIZED ? "NT_GC_THREADS=0" : "");
     void *stream = rig_stream_new(0);
     uint32_t *tensors[] = {new_counting(NT_MIB, 0), new_counting(NT_MIB, 0), nt_alloc(NT_MIB)};
     for (size_t i = 0; i < 3; i++)

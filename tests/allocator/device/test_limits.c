@@ -188,7 +188,7 @@ static void host_acquire_behind_a_stalled_stream_times_out(void **state)
 static void loop_that_never_waits_runs_in_flat_memory(void **state)
 {
     (void)state;
-    const int rounds = IS_SANITIZED ? 200 : 10000;
+    const int rounds = SANITIZED ? 200 : 10000;
     restart("NT_HOST_LIMIT=256M NT_DEVICE_LIMIT=256M");
     uint64_t before = resident_bytes();
     void *stream = rig_stream_new(0);
@@ -204,7 +204,7 @@ static void loop_that_never_waits_runs_in_flat_memory(void **state)
 
     /* The stand-in's device memory is in this process too, but not under the host limit. */
     uint64_t max_bytes = (device_info(0).is_host_ram ? 256 + 128 : 512 + 128) * NT_MIB;
-    assert_true(IS_SANITIZED || resident_bytes() < before + max_bytes);
+    assert_true(SANITIZED || resident_bytes() < before + max_bytes);
     rig_stream_free(0, stream);
 }
 

@@ -190,7 +190,7 @@ static void random_use_agrees_with_a_plain_model(void **state)
     for (size_t i = 0; i < NT_COUNT_OF(settings); i++) {
         uint64_t demotions = stat_now("device.demotions");
         restart(settings[i]);
-        run_players(1, 100 * i, IS_SANITIZED ? 500 : 2000);
+        run_players(1, 100 * i, SANITIZED ? 500 : 2000);
         assert_true(stat_now("device.demotions") > demotions);
     }
 }
@@ -200,7 +200,7 @@ static void threads_evict_each_other_and_every_byte_stays_right(void **state)
     (void)state;
     restart("NT_DEVICE_LIMIT=6M NT_PINNED_LIMIT=6M NT_GC_THREADS=2 NT_CHUNK_IDLE=2ms "
             "NT_DEMOTE_IDLE=2ms");
-    run_players(THREADS, 1000, IS_SANITIZED ? 500 : 2000);
+    run_players(THREADS, 1000, SANITIZED ? 500 : 2000);
 }
 
 int run_random_tests(void)

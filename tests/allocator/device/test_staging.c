@@ -44,7 +44,7 @@ static void range_longer_than_the_ring_is_copied_by_several_threads(void **state
 static void *make_round_trips(void *seed)
 {
     bool is_right = true;
-    for (int i = 0; i < (IS_SANITIZED ? 2 : 4); i++)
+    for (int i = 0; i < (SANITIZED ? 2 : 4); i++)
         is_right &= makes_round_trip((1 + draw(seed, 5)) * 2 * NT_MIB - 4 + 4 * draw(seed, 3),
                                      (uint32_t)draw(seed, 1 << 30));
     return is_right ? seed : NULL;

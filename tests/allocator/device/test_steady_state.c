@@ -140,7 +140,7 @@ static void stream_model(uint64_t seed, size_t ahead)
 static void streaming_neither_allocates_nor_frees_after_its_first_pass(void **state)
 {
     (void)state;
-    for (uint64_t seed = 0; seed < (IS_SANITIZED ? 2 : 8); seed++) {
+    for (uint64_t seed = 0; seed < (SANITIZED ? 2 : 8); seed++) {
         stream_model(seed, 0);
         stream_model(seed, AHEAD);
     }

@@ -15,11 +15,8 @@ enum {
     ROW_BYTES = 3000
 };
 
-#ifdef __SANITIZE_ADDRESS__
-#define MAY_FORK false /* a child may inherit a lock of ASan's heap that another thread held */
-#else
-#define MAY_FORK true
-#endif
+/* A child would now and then inherit a lock of the sanitizer's heap that another thread held. */
+#define MAY_FORK (!SANITIZED)
 
 /* The files of S3 and the Hub, mapped for the whole life of the process, while their blocks and
  * their credentials come and go. */

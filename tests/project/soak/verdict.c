@@ -6,12 +6,10 @@
 #include <string.h>
 
 #include "tests/project/soak/soak.h"
+#include "tests/support/process.h"
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED true /* so freed memory is kept, and shadowed by mappings that split */
-#else
-#define SANITIZED false
-#endif
+/* A sanitizer keeps freed memory, and shadows it by mappings that split. */
+#define MEMORY_IS_OURS (!SANITIZED)
 
 enum {
     LONG_ROUNDS = 512
@@ -25,9 +23,9 @@ static const struct measure {
     uint64_t long_slack; /* from LONG_ROUNDS on, when the medians are steady */
     bool judged;
 } measures[SOAK_MEASURES] = {
-    [SOAK_MEMORY_KIB] = {"KiB of memory", 24 * 1024, 6 * 1024, !SANITIZED},
+    [SOAK_MEMORY_KIB] = {"KiB of memory", 24 * 1024, 6 * 1024, MEMORY_IS_OURS},
     [SOAK_DESCRIPTORS] = {"descriptors", 24, 24, true},
-    [SOAK_MAPPINGS] = {"mappings", 100, 100, !SANITIZED},
+    [SOAK_MAPPINGS] = {"mappings", 100, 100, MEMORY_IS_OURS},
     [SOAK_THREADS] = {"threads", 2, 2, true},
 };
 
