@@ -23,6 +23,7 @@ enum {
 
 /* What a process holds between two rounds, when it has freed all that the round took. */
 enum {
+    SOAK_HEAP_KIB,
     SOAK_MEMORY_KIB,
     SOAK_DESCRIPTORS,
     SOAK_MAPPINGS,

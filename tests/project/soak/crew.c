@@ -1,9 +1,12 @@
 #include "tests/project/soak/crew.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <gnu/lib-names.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -138,9 +141,23 @@ static uint64_t count_descriptors(void)
     return count + most;
 }
 
+static uint64_t allocated_bytes(struct mallinfo2 heap)
+{
+    return heap.uordblks + heap.hblkhd;
+}
+
+/* Under the preload there are two heaps: the program's, and glibc's for the library's threads. */
+static uint64_t count_heap_bytes(void)
+{
+    __typeof__(mallinfo2) *of_glibc = NULL;
+    *(void **)&of_glibc = dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), "mallinfo2");
+    return allocated_bytes(mallinfo2()) + (of_glibc == mallinfo2 ? 0 : allocated_bytes(of_glibc()));
+}
+
 static void record_what_is_held(void)
 {
     uint64_t *held = self->held[self->rounds % SOAK_MAX_ROUNDS];
+    held[SOAK_HEAP_KIB] = count_heap_bytes() / NT_KIB;
     held[SOAK_MEMORY_KIB] = tally("/proc/self/status", "RssAnon:");
     held[SOAK_DESCRIPTORS] = count_descriptors();
     held[SOAK_MAPPINGS] = tally("/proc/self/maps", NULL);

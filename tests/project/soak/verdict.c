@@ -23,6 +23,7 @@ static const struct measure {
     uint64_t long_slack; /* from LONG_ROUNDS on, when the medians are steady */
     bool judged;
 } measures[SOAK_MEASURES] = {
+    [SOAK_HEAP_KIB] = {"KiB allocated", 24 * 1024, 1024, MEMORY_IS_OURS},
     [SOAK_MEMORY_KIB] = {"KiB of memory", 24 * 1024, 6 * 1024, MEMORY_IS_OURS},
     [SOAK_DESCRIPTORS] = {"descriptors", 24, 24, true},
     [SOAK_MAPPINGS] = {"mappings", 100, 100, MEMORY_IS_OURS},
