@@ -1,9 +1,10 @@
 /* Files and directories of this machine. */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -79,54 +80,69 @@ static nt_step read_piece(nt_transfer *transfer)
     return step;
 }
 
-static int by_name(const FTSENT **one, const FTSENT **other)
+static int by_name(const struct dirent **one, const struct dirent **other)
 {
-    return strcmp((*one)->fts_name, (*other)->fts_name);
+    return strcmp((*one)->d_name, (*other)->d_name);
 }
 
-/* Follows a link. Returns 0, or why it cannot be told. */
-static int find_if_file(const FTSENT *entry, bool *is_file)
+/* What is gone, or not for us, is left out. But no file may be lacking by accident. */
+static nt_status skip_or_fail(const char *path, int code)
+{
+    return code == ENOENT || code == EACCES || code == EPERM
+               ? NT_OK
+               : nt_fail_errno(code, "%s cannot be read", path);
+}
+
+/* Symlinks to files count, as in a Hub cache. */
+static nt_status add_if_file(const char *root, const char *path, nt_listing *listing)
 {
     struct stat about;
-    *is_file = entry->fts_info == FTS_F;
-    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR)
-        return entry->fts_errno;
-    if (entry->fts_info != FTS_SL)
-        return 0;
-    if (stat(entry->fts_path, &about) < 0)
-        return errno == ELOOP || errno == ENOTDIR || errno == ENAMETOOLONG ? ENOENT : errno;
-    *is_file = S_ISREG(about.st_mode);
-    return 0;
+    if (stat(path, &about) < 0) {
+        bool dangles = errno == ELOOP || errno == ENOTDIR || errno == ENAMETOOLONG;
+        return skip_or_fail(path, dangles ? ENOENT : errno);
+    }
+    if (S_ISREG(about.st_mode))
+        nt_listing_add(listing, nt_slice_of(root), nt_slice_of(path));
+    return NT_OK;
 }
 
-/* Links to files count, as in a Hub cache. Links to directories and hidden directories (.git) do
- * not. */
-nt_status nt_local_list(char *directory, nt_listing *listing)
+/* Not by fts, which takes an error of readdir for the directory's end. Symlinks to directories and
+ * hidden directories (.git) are not entered. */
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds the nesting */
+static nt_status list_below(const char *root, const char *directory, nt_listing *listing)
 {
-    FTS *tree = NULL;
-    if (faccessat(AT_FDCWD, directory, R_OK | X_OK, AT_EACCESS) == 0)
-        tree = fts_open((char *[]){directory, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR,
-                        by_name);
-    if (!tree)
-        return nt_fail_errno(errno, "the system says");
-    nt_status status = NT_OK;
-    for (FTSENT *each; status == NT_OK && listing->text.length <= NT_MAX_LISTING_BYTES &&
-                       (each = fts_read(tree));) {
-        bool is_file = false;
-        int code = find_if_file(each, &is_file);
-        /* What is gone, or not for us, is left out. But no file may be lacking by accident. */
-        if (code != 0 && code != ENOENT && code != EACCES && code != EPERM)
-            status = nt_fail_errno(code, "%s cannot be read", each->fts_path);
-        else if (each->fts_info == FTS_D && each->fts_level > 0 && each->fts_name[0] == '.')
-            fts_set(tree, each, FTS_SKIP);
-        else if (is_file)
-            nt_listing_add(listing, nt_slice_of(directory), nt_slice_of(each->fts_path));
+    struct dirent **entries = NULL;
+    int count = scandir(directory, &entries, NULL, by_name);
+    nt_status status = count < 0 ? skip_or_fail(directory, errno) : NT_OK;
+    for (int i = 0; i < count && status == NT_OK && listing->text.length <= NT_MAX_LISTING_BYTES;
+         i++) {
+        char *path = nt_text_format("%s/%s", directory, entries[i]->d_name);
+        struct stat about;
+        if (!path)
+            status = nt_failure();
+        else if (lstat(path, &about) < 0)
+            status = skip_or_fail(path, errno);
+        else if (!S_ISDIR(about.st_mode))
+            status = add_if_file(root, path, listing);
+        else if (entries[i]->d_name[0] != '.')
+            status = list_below(root, path, listing);
+        free(path);
     }
-    fts_close(tree);
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free((void *)entries);
+    return status;
+}
+
+nt_status nt_local_list(const char *directory, nt_listing *listing)
+{
+    if (faccessat(AT_FDCWD, directory, R_OK | X_OK, AT_EACCESS) < 0)
+        return nt_fail_errno(errno, "the system says");
+    nt_status status = list_below(directory, directory, listing);
     return listing->text.failed ? nt_fail_heap() : status;
 }
 
-nt_status nt_local_list_model(const char *prefix, char *root, nt_listing *listing)
+nt_status nt_local_list_model(const char *prefix, const char *root, nt_listing *listing)
 {
     struct stat about;
     if (stat(root, &about) < 0 || !S_ISDIR(about.st_mode))

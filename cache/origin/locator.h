@@ -74,10 +74,10 @@ nt_status nt_http_load(void);
 extern const nt_service nt_local_service;
 
 /* Adds the names of the files below a local directory. */
-nt_status nt_local_list(char *directory, nt_listing *listing);
+nt_status nt_local_list(const char *directory, nt_listing *listing);
 
 /* Writes the whole listing of `root`, whose URL is `prefix` and that path; or nothing, unless it is
  * a directory. */
-nt_status nt_local_list_model(const char *prefix, char *root, nt_listing *listing);
+nt_status nt_local_list_model(const char *prefix, const char *root, nt_listing *listing);
 
 #endif

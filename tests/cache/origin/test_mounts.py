@@ -116,6 +116,26 @@ def test_doctor_outlasts_a_mount_that_hangs_or_fails(nt, tmp_path, prefix, fault
     assert words in {each["check"]: each["found"] for each in json.loads(result.stdout)}[check]
 
 
+@pytest.mark.skipif(bool(SANITIZE), reason="sanitizers do not run under strace")
+@pytest.mark.parametrize("prefix", ["", "cached://"])
+@pytest.mark.parametrize("failing", [".", "encoder"])
+def test_listing_that_breaks_off_is_an_error(nt, tmp_path, prefix, failing):
+    folder = tmp_path / "mount"
+    (folder / "encoder").mkdir(parents=True)
+    for name in ("model.safetensors", "encoder/model.safetensors"):
+        save_file({"w": np.zeros(1)}, folder / name)
+    strace = [require_program("strace"), "-fo", os.devnull, "-P", folder / failing]
+    strace += ["-e", "inject=getdents64:error=EIO:when=2+"]
+    result = subprocess.run(
+        [*strace, nt.program, "ls", f"{prefix}{folder}"],
+        env=nt.env | SETTLED,
+        capture_output=True,
+        timeout=DEADLINE_S,
+    )
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert f"{folder / failing} cannot be read: Input/output error" in result.stderr.decode()
+
+
 @plain_build
 def test_programs_read_urls_and_symlinks(nt, model, tmp_path):
     odd = model / "ends in a space "
