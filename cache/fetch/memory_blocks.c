@@ -76,6 +76,11 @@ uint64_t nt_memory_blocks_bytes(void)
     return bytes + taken_bytes;
 }
 
+uint64_t nt_memory_blocks_refundable_bytes(void)
+{
+    return drawing_bytes + nt_less(taken_bytes, reserve_bytes);
+}
+
 static bool draw(uint64_t bytes)
 {
     /* Whole at first, because making room may drop copies, and so change what is owed. */

@@ -29,6 +29,9 @@ uint64_t nt_memory_blocks_capacity_bytes(void);
 /* What they take now, or are about to. Any thread. */
 uint64_t nt_memory_blocks_bytes(void);
 
+/* The same on the pager, less the reserve, which stays charged whatever is dropped. */
+uint64_t nt_memory_blocks_refundable_bytes(void);
+
 /* Takes memory for `*span`, which it may shorten, by dropping other copies if it must. */
 nt_status nt_memory_blocks_take(nt_remote_file *file, nt_span *span, bool urgent);
 

@@ -415,6 +415,11 @@ static void allocations_cannot_take_the_last_place_for_a_touched_block(void **st
     remote file = map_remote(4 * BLOCK, 1);
     uint64_t rest = nt_host_limit_bytes() - nt_host_used_bytes();
     assert_true(nt_host_take(rest));
+    assert_true(is_right(file, 0, 1));
+    uint64_t fetched = counted("fetch.bytes");
+    assert_false(nt_host_take(4096));
+    assert_true(is_right(file, 0, 1));
+    assert_int_equal(counted("fetch.bytes"), fetched);
     assert_true(is_all_right(file));
     nt_host_give(rest);
     nt_free(file.bytes);
