@@ -171,11 +171,13 @@ static nt_status on_data(nt_job *job, const void *bytes, size_t length)
 /* The net's thread cannot wait for memory to be reclaimed. This does, for up to as much again. */
 static bool pay_ahead(nt_snapshot *snapshot)
 {
-    uint64_t bytes = nt_max(snapshot->host_bytes, NT_MIB);
-    while (bytes >= NT_MIB / 4 && !nt_host_take(bytes))
-        bytes /= 2;
-    snapshot->host_bytes += bytes >= NT_MIB / 4 ? bytes : 0;
-    return bytes >= NT_MIB / 4;
+    uint64_t wanted_bytes = nt_max(snapshot->host_bytes, NT_MIB);
+    uint64_t paid_bytes = 0;
+    for (uint64_t bytes = wanted_bytes; bytes >= NT_MIB / 4 && paid_bytes < wanted_bytes;
+         bytes /= 2)
+        paid_bytes += nt_host_take(bytes) ? bytes : 0;
+    snapshot->host_bytes += paid_bytes;
+    return paid_bytes > 0;
 }
 
 static nt_status fill(nt_snapshot *snapshot, const nt_net_job *probed)
@@ -191,6 +193,8 @@ static nt_status fill(nt_snapshot *snapshot, const nt_net_job *probed)
     nt_status status = place(snapshot, size);
     /* A reply that has ended early cannot be resumed, but it can be begun again. */
     for (int tries = 1, again = status == NT_OK; again;) {
+        if (!d.size_known) /* this reply may be shorter than the last */
+            madvise(snapshot->file.bytes, snapshot->file.size, MADV_REMOVE);
         snapshot->file.size = 0;
         nt_net_job_send(&d.net_job, NT_JOB_WHOLE, false);
         status = nt_net_job_wait(&d.net_job);

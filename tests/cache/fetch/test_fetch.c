@@ -1,4 +1,5 @@
 /* What gets requested: batches, read-ahead, flow control, profiles, and origins that fall short. */
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -292,6 +293,33 @@ static void a_file_with_no_validator_comes_from_one_reply_for_one_run(void **sta
     }
 }
 
+static void *replace_by_a_short_file(void *path)
+{
+    while (counted("fetch.bytes") < NT_MIB / 2)
+        nt_sleep_ms(1);
+    nt_test_write_pattern(path, 2, 100);
+    nt_test_server_set(&origin, "fault=none&down=1");
+    nt_test_server_set(&origin, "down=0");
+    return NULL;
+}
+
+static void a_download_that_begins_again_keeps_nothing_of_its_first_reply(void **state)
+{
+    (void)state;
+    new_run("NT_LOG=off");
+    nt_test_text path = nt_test_format("%s/file", scratch.text);
+    nt_test_write_pattern(path.text, 1, 2 * NT_MIB);
+    nt_test_server_set(&origin, "validator=none&ranges=0&chunked=1&fault=stall");
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, replace_by_a_short_file, path.text), 0);
+    remote file = {nt_alloc_remote(NT_TEXT("%s/file", origin.url), 0, NT_TO_END), 100, 2};
+    pthread_join(thread, NULL);
+    assert_non_null(file.bytes);
+    assert_true(is_all_right(file));
+    assert_memory_equal(file.bytes + file.size, (char[1000]){0}, 1000);
+    nt_free(file.bytes);
+}
+
 static void two_versions_never_mix(void **state)
 {
     (void)state;
@@ -417,6 +445,7 @@ int main(void)
         CACHE_TEST(an_origin_that_ignores_range_is_streamed_once),
         CACHE_TEST(such_an_origin_also_serves_a_file_larger_than_the_cache),
         CACHE_TEST(a_file_with_no_validator_comes_from_one_reply_for_one_run),
+        CACHE_TEST(a_download_that_begins_again_keeps_nothing_of_its_first_reply),
         CACHE_TEST(two_versions_never_mix),
         CACHE_TEST(a_reader_who_joins_read_ahead_gets_a_whole_timeout),
         CACHE_TEST(a_silent_origin_fails_at_the_timeout_and_spoils_nothing),

@@ -351,7 +351,8 @@ static void copies_give_way_to_a_download_of_unknown_size(void **state)
     remote file = map_remote(14 * NT_MIB, 1);
     assert_ok(nt_read_ranges(&(nt_range){file.bytes, file.size, NULL}, 1, NULL, NULL));
     nt_test_server_set(&origin, "validator=none&ranges=0&chunked=1&head=0");
-    remote whole = map_remote(26 * NT_MIB, 2);
+    remote whole = map_remote(30 * NT_MIB, 2);
+    assert_in_range(counted("fetch.bytes") - file.size, whole.size, 2 * whole.size);
     assert_true(is_all_right(whole));
     assert_in_range(gauge("host.bytes"), whole.size,
                     whole.size + gauge("map.copied_bytes") + NT_MIB);
