@@ -93,15 +93,15 @@ static nt_status skip_or_fail(const char *path, int code)
                : nt_fail_errno(code, "%s cannot be read", path);
 }
 
-/* Symlinks to files count, as in a Hub cache. */
-static nt_status add_if_file(const char *root, const char *path, nt_listing *listing)
+/* `about` is from lstat. Symlinks to files count, as in a Hub cache. */
+static nt_status add_if_file(const char *root, const char *path, struct stat *about,
+                             nt_listing *listing)
 {
-    struct stat about;
-    if (stat(path, &about) < 0) {
+    if (S_ISLNK(about->st_mode) && stat(path, about) < 0) {
         bool dangles = errno == ELOOP || errno == ENOTDIR || errno == ENAMETOOLONG;
         return skip_or_fail(path, dangles ? ENOENT : errno);
     }
-    if (S_ISREG(about.st_mode))
+    if (S_ISREG(about->st_mode))
         nt_listing_add(listing, nt_slice_of(root), nt_slice_of(path));
     return NT_OK;
 }
@@ -123,7 +123,7 @@ static nt_status list_below(const char *root, const char *directory, nt_listing 
         else if (lstat(path, &about) < 0)
             status = skip_or_fail(path, errno);
         else if (!S_ISDIR(about.st_mode))
-            status = add_if_file(root, path, listing);
+            status = add_if_file(root, path, &about, listing);
         else if (entries[i]->d_name[0] != '.')
             status = list_below(root, path, listing);
         free(path);
