@@ -17,6 +17,7 @@
 
 #include "common/module.h"
 #include "common/options.h"
+#include "common/os.h"
 #include "common/stats/stats.h"
 
 enum {
@@ -182,6 +183,12 @@ uint64_t counted(const char *name)
     for (nt_stat_id id = 0; id < NT_STAT_COUNT; id++)
         value -= strcmp(nt_stat_table[id].name, name) ? 0 : at_start[id];
     return value;
+}
+
+void await_counted(const char *name, uint64_t least)
+{
+    while (counted(name) < least)
+        nt_sleep_ms(1);
 }
 
 uint64_t cache_disk_bytes(void)

@@ -52,6 +52,9 @@ uint64_t scan(uint64_t size, uint64_t seed);
 uint64_t counted(const char *name);
 uint64_t gauge(const char *name);
 
+/* Waits until `counted` says at least so much. */
+void await_counted(const char *name, uint64_t least);
+
 /* What `du` would say of the cache. */
 uint64_t cache_disk_bytes(void);
 

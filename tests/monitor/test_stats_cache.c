@@ -154,8 +154,7 @@ static void prefetched_bytes_are_unused_until_they_are_read(void **state)
     new_run("NT_PROFILE=off");
     remote file = map_remote(4 * NT_MIB + 5, 1);
     assert_ok(nt_prefetch(file.bytes, file.size));
-    while (counted("fetch.unused_bytes") < file.size)
-        nt_sleep_ms(1);
+    await_counted("fetch.unused_bytes", file.size);
     assert_int_equal(counted("fetch.unused_bytes"), file.size);
     assert_ok(nt_fetch(file.bytes, NT_MIB));
     assert_int_equal(counted("fetch.unused_bytes"), file.size - NT_MIB);

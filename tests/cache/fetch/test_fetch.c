@@ -295,8 +295,7 @@ static void a_file_with_no_validator_comes_from_one_reply_for_one_run(void **sta
 
 static void *replace_by_a_short_file(void *path)
 {
-    while (counted("fetch.bytes") < NT_MIB / 2)
-        nt_sleep_ms(1);
+    await_counted("fetch.bytes", NT_MIB / 2);
     nt_test_write_pattern(path, 2, 100);
     nt_test_server_set(&origin, "fault=none&down=1");
     nt_test_server_set(&origin, "down=0");

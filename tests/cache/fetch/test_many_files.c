@@ -3,7 +3,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/os.h"
 #include "tests/cache/fixture.h"
 
 enum {
@@ -127,8 +126,7 @@ static void prefetch_after_a_refused_open(void *unused)
     remote file = map_remote(64 * BLOCK, 2);
     open_with_too_few(unused);
     require(nt_prefetch(file.bytes, 64 * BLOCK) == NT_OK);
-    while (counted("fetch.bytes") < 64 * BLOCK)
-        nt_sleep_ms(1);
+    await_counted("fetch.bytes", 64 * BLOCK);
     require(is_all_right(file));
 }
 

@@ -305,8 +305,7 @@ static void verify_drops_the_bad_blocks_and_only_those(void **state)
     ntx_verdict verdict;
     assert_ok(ntx_cache_verify(l.key, NULL, NULL, &verdict));
     assert_true(verdict.good_blocks == 40 && verdict.bad_blocks == 1 && !verdict.whole);
-    while (counted("fetch.bytes") < SIZE + BLOCK) /* its holder fetches it again, unasked */
-        nt_sleep_ms(1);
+    await_counted("fetch.bytes", SIZE + BLOCK); /* its holder fetches it again, unasked */
     assert_true(is_all_right(file));
     nt_free(file.bytes);
     assert_ok(ntx_cache_verify(l.key, NULL, NULL, &verdict));

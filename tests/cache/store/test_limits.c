@@ -334,8 +334,7 @@ static void copies_that_a_scan_has_just_mapped_give_way_too(void **state)
     new_run("NT_CACHE_LIMIT=0 NT_HOST_LIMIT=32MiB");
     remote file = map_remote(14 * NT_MIB, 1);
     assert_ok(nt_prefetch(file.bytes, file.size));
-    while (counted("cache.read_through_bytes") < 12 * NT_MIB)
-        usleep(1000);
+    await_counted("cache.read_through_bytes", 12 * NT_MIB);
     assert_true(is_right(file, 0, 4 * NT_MIB));
     void *block = nt_alloc(31 * NT_MIB);
     assert_non_null(block);
