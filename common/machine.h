@@ -11,4 +11,7 @@ uint64_t nt_machine_memory_bytes(void);
 /* The cores that this thread may run on, or the cgroup's quota, rounded up. */
 uint64_t nt_machine_cores(void);
 
+/* The soft RLIMIT_NOFILE, as it is now. */
+uint64_t nt_machine_descriptors(void);
+
 #endif

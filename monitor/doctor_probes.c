@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "cache/pager/lifecycle.h"
 #include "cache/pager/net_job.h"
 #include "cache/store/evict.h"
+#include "common/machine.h"
 #include "common/options.h"
 #include "common/os.h"
 #include "common/private_fds.h"
@@ -24,12 +24,10 @@
 
 void ntx_probe_settings(ntx_settings *settings)
 {
-    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
     *settings = (ntx_settings){.faults = nt_option(NT_OPT_FAULTS)->text,
                                .device = nt_option(NT_OPT_DEVICE)->text,
                                .connections = nt_option(NT_OPT_CONNECTIONS)->number,
-                               .open_files = nt_attachment_entries_within(descriptors.rlim_cur),
+                               .open_files = nt_attachment_entries_within(nt_machine_descriptors()),
                                .mount_streams = nt_option(NT_OPT_MOUNT_STREAMS)->number,
                                .timeout_ms = nt_option(NT_OPT_TIMEOUT)->number,
                                .bandwidth_bytes = nt_option(NT_OPT_BANDWIDTH)->number,

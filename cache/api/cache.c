@@ -8,6 +8,7 @@
 #include "cache/mapping/fault_service.h"
 #include "cache/mapping/hold.h"
 #include "cache/pager/lifecycle.h"
+#include "common/os.h"
 #include "common/stats/read_window.h"
 #include "common/text.h"
 
@@ -112,7 +113,7 @@ static nt_status make_step_private(const char *ptr, size_t bytes)
         if (status == NT_OK ? step.done : !nt_dirty_may_retry(&refused_ms))
             return status;
         if (status != NT_OK)
-            usleep(NT_DIRTY_RETRY_MS * 1000);
+            nt_sleep_ms(NT_DIRTY_RETRY_MS);
     }
 }
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "common/fork.h"
 #include "common/list.h"
 #include "common/log.h"
+#include "common/machine.h"
 #include "common/syscall.h"
 
 /* A description of an entry's map. */
@@ -38,9 +38,7 @@ static nt_list holders = {&holders, &holders}; /* lock, as is all that they lead
 bool nt_view_lease_is_affordable(const nt_entry *entry)
 {
     /* A descriptor is the lowest that was free. */
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return (rlim_t)entry->map_fd < limit.rlim_cur / 4 * 3;
+    return (uint64_t)entry->map_fd < nt_machine_descriptors() / 4 * 3;
 }
 
 static holder *find_holder(const nt_entry *entry)

@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "cache/fetch/disk_credit.h"
 #include "cache/fetch/evict_listener.h"
 #include "cache/fetch/remote_file.h"
 #include "cache/store/names.h"
+#include "common/machine.h"
 #include "common/options.h"
 #include "common/os.h"
 
@@ -59,10 +59,9 @@ bool nt_attachment_has_room(void)
 
 nt_status nt_attachment_budget(const char *name)
 {
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    if (nt_attachment_entries_within(limit.rlim_cur) > 0) {
-        descriptor_limit = limit.rlim_cur;
+    uint64_t limit = nt_machine_descriptors();
+    if (nt_attachment_entries_within(limit) > 0) {
+        descriptor_limit = limit;
         return NT_OK;
     }
     /* Now, while it can be an error: an access that finds no descriptor can only crash. The files
@@ -71,9 +70,8 @@ nt_status nt_attachment_budget(const char *name)
                    "cannot open %s: remote files need %" PRIu64 " descriptors, and the limit is "
                    "%" PRIu64 " (raise ulimit -n)",
                    name,
-                   SPARE_DESCRIPTORS + connections_within(limit.rlim_cur) +
-                       MIN_ENTRIES * ENTRY_DESCRIPTORS,
-                   (uint64_t)limit.rlim_cur);
+                   SPARE_DESCRIPTORS + connections_within(limit) + MIN_ENTRIES * ENTRY_DESCRIPTORS,
+                   limit);
 }
 
 static void on_ask(nt_evict_request ask)

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cache/origin/credential_renewal.h"
@@ -267,9 +266,7 @@ static nt_scaling plan_threads(void)
     unsigned set = (unsigned)nt_min(nt_option(NT_OPT_NET_THREADS)->number, MAX_THREADS);
     if (set > 0)
         return (nt_scaling){.least = set, .most = set, .threads = set};
-    struct rlimit descriptors = {0};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    uint64_t most = nt_min(nt_machine_cores(), descriptors.rlim_cur / DESCRIPTORS_A_THREAD);
+    uint64_t most = nt_min(nt_machine_cores(), nt_machine_descriptors() / DESCRIPTORS_A_THREAD);
     return (nt_scaling){.least = 1, .most = (unsigned)nt_clamp(most, 1, MAX_THREADS), .threads = 1};
 }
 
